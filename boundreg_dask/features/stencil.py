@@ -6,6 +6,8 @@ import numpy as np
 
 ORIENTATIONS = 16  # steps in half a turn
 POSES = 4 * ORIENTATIONS  # each orientation forwards and backwards, plain and mirrored
+MEAN, DIFFERENCE, LEAST, MOST, GAP = range(5)  # of a and b: (a + b) / 2, (a - b) / 2 + 128, min, max and |a - b|
+MAX_POINTS = 16
 
 
 def _symmetric(along: list[int], across: list[int], corners: list[tuple[int, int]]) -> np.ndarray:
@@ -43,51 +45,28 @@ def poses(orientation: np.ndarray, top: int, left: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class FeatureSet:
-    """Features as rows of (plane, first point, second point, subtract): half the sum or difference of two probes.
+    """Each row of `table` is a plane, n points and n - 1 operations, where n is 2, 4, 8 or 16.
 
-    A plain probe is half the sum of a point and itself.
+    The first n / 2 operations join the points two by two, the next n / 4 join those results, and so on. The mean of
+    a value and itself is that value, which is how a row holds fewer points.
     """
 
     points: np.ndarray
     table: np.ndarray
 
     def __post_init__(self) -> None:
-        shapes = self.points.shape[1:] == (2,) and self.table.shape[1:] == (4,)
+        shapes = self.points.shape[1:] == (2,) and self.table.shape[1:] in ((4,), (8,), (16,), (2 * MAX_POINTS,))
         if not shapes or self.points.dtype != np.int16 or self.table.dtype != np.int16 or not len(self.points):
             raise ValueError("the feature tables have the wrong shape or type")
-        if (self.table < 0).any() or (self.table[:, 1:3] >= len(self.points)).any() or (self.table[:, 3] > 1).any():
+        _, read, operations = np.split(self.table, [1, 1 + self.table.shape[1] // 2], axis=1)
+        if (self.table < 0).any() or (read >= len(self.points)).any() or (operations > GAP).any():
             raise ValueError("a feature names a point that the stencil lacks")
 
     @property
     def plain(self) -> bool:
-        return bool((self.table[:, 1] == self.table[:, 2]).all() and not self.table[:, 3].any())
+        _, read, operations = np.split(self.table, [1, 1 + self.table.shape[1] // 2], axis=1)
+        return bool((read == read[:, :1]).all() and not operations.any())
 
     @property
     def reach(self) -> int:
         return int(np.abs(turned(self.points)).max())
-
-
-def draw_features(
-    points: np.ndarray, planes: int, pairs: int, random: np.random.Generator, probes: int | None = None
-) -> FeatureSet:
-    """Every plane at every point (or so many `probes` of those), and pairs: mirror images, mostly, or the centre."""
-    place = {(along, across): index for index, (along, across) in enumerate(points.tolist())}
-    pool = planes * len(points)
-    drawn = list(range(pool))
-    if probes is not None and probes < pool:
-        # A small draw from a whole disc would nearly miss its middle, which says most.
-        odds = np.tile((2 + np.hypot(*points.T)) ** -1.5, planes) if pool > 4 * probes else None
-        drawn = sorted(
-            random.choice(pool, probes, replace=False, p=None if odds is None else odds / odds.sum()).tolist()
-        )
-    rows = dict.fromkeys((probe // len(points), probe % len(points), probe % len(points), 0) for probe in drawn)
-    wanted = len(rows) + min(pairs, planes * len(points) ** 2 // 4)
-    while len(rows) < wanted:
-        first = int(random.integers(1, len(points)))
-        along, across = points[first].tolist()
-        partners = [place[-along, -across], place[along, -across], 0, int(random.integers(len(points)))]
-        second = partners[random.choice(4, p=[0.3, 0.15, 0.35, 0.2])]
-        if first != second:
-            plane, subtract = int(random.integers(planes)), int(random.random() < 0.6)
-            rows[plane, max(first, second), min(first, second), subtract] = None
-    return FeatureSet(points, np.array(list(rows), np.int16))

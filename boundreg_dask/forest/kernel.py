@@ -13,6 +13,7 @@ from boundreg_dask.forest.vectors import GROUP, LANES, fill_rows, tree_scorer
 from boundreg_dask.jit import compiled
 
 _STRIP = 256  # pixels are visited in strips this wide, so that the rows under the stencil stay in cache
+_ROW = 2**24 - 1
 
 
 class PlaneStack:
@@ -33,12 +34,16 @@ class PlaneStack:
 
 
 class Pixels(NamedTuple):
-    """Which pixels to visit, and the stencil's pose at each, for a window with its corner at (top, left)."""
+    """Which pixels to visit, and the stencil's pose at each, for a window with its corner at (top, left).
+
+    The window's pixels lie `spacing` apart in the planes.
+    """
 
     chosen: np.ndarray
     poses: np.ndarray
     top: int
     left: int
+    spacing: int = 1
 
 
 def gather(stack: PlaneStack, pixels: Pixels, stencil: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -72,9 +77,9 @@ def predict(stack: PlaneStack, pixels: Pixels, stencil: np.ndarray, table: np.nd
 
 def _visits(stack: PlaneStack, pixels: Pixels, stencil: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Indices in the window; then places in the stack and poses, both padded to whole vectors."""
-    chosen, poses, top, left = pixels
-    reach, (height, width) = int(np.abs(stencil).max()), chosen.shape
-    if min(top, left, stack.shape[0] - top - height, stack.shape[1] - left - width) < reach:
+    chosen, poses, top, left, spacing = pixels
+    reach, (height, width) = int(np.abs(stencil).max()), (spacing * (length - 1) + 1 for length in chosen.shape)
+    if min(top, left, stack.shape[0] - top - height, stack.shape[1] - left - width) < reach or spacing < 1:
         raise ValueError("the stencil reaches beyond the planes")
     if poses.shape != chosen.shape or poses.dtype != np.uint8 or poses.max(initial=0) >= stencil.shape[1]:
         raise ValueError("the poses do not match the window or the stencil")
@@ -82,28 +87,34 @@ def _visits(stack: PlaneStack, pixels: Pixels, stencil: np.ndarray) -> tuple[np.
     padded, corner = -(-count // LANES) * LANES, top * stack.shape[1] + left
     indices, places, turns = np.empty(count, np.uint32), np.full(padded, corner, np.int64), np.zeros(padded, np.uint8)
     chosen, poses = np.ascontiguousarray(chosen, bool), np.ascontiguousarray(poses)
-    _list_chosen(chosen, poses, corner, stack.shape[1], indices, places, turns)
+    _list_chosen(chosen, poses, corner, stack.shape[1], spacing, indices, places, turns)
     return indices, places, turns
 
 
 def _layout(
     stack: PlaneStack, stencil: np.ndarray, table: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Byte offsets of the probes, the pairs to combine, each feature's row, and scratch space for the rows."""
-    plane, points, subtract = table[:, :1].astype(np.int64), table[:, 1:3], table[:, 3]
+    """Byte offsets of the probes, the pairs of rows to combine, each feature's row, and scratch space for the rows."""
+    plane, points, operations = np.split(table.astype(np.int64), [1, 1 + table.shape[1] // 2], axis=1)
     if table.min() < 0 or plane.max() >= stack.count or points.max() >= len(stencil):
         raise ValueError("a feature names a plane or a point that does not exist")
     probes, probe_of = np.unique(plane // GROUP * len(stencil) + points, return_inverse=True)
     group, point = np.divmod(probes, len(stencil))
     offsets = stencil[point] @ np.array(stack.groups.strides[1:3]) + group[:, None] * stack.groups.strides[0]
-    operands = probe_of * GROUP + plane % GROUP
-    paired = (points[:, 0] != points[:, 1]) | (subtract != 0)
-    pairs = np.column_stack([operands[paired] * LANES, np.where(subtract[paired], 255, 0)])
-    feature_rows = np.where(paired, len(probes) * GROUP + np.cumsum(paired) - 1, operands[:, 0])
+    rows, pairs = probe_of * GROUP + plane % GROUP, np.empty((0, 3), np.int64)
+    while rows.shape[1] > 1:
+        first, second = rows[:, ::2], rows[:, 1::2]
+        operation, operations = np.split(operations, [first.shape[1]], axis=1)
+        needed = (first != second) | (operation != 0)
+        # Features share the steps that they have in common. Sorting by operation keeps the branches predictable.
+        steps, step_of = np.unique((operation << 48 | first << 24 | second)[needed], return_inverse=True)
+        rows = first.copy()
+        rows[needed] = len(probes) * GROUP + len(pairs) + step_of
+        pairs = np.vstack([pairs, np.column_stack([steps >> 24 & _ROW, steps & _ROW, steps >> 48]) * [LANES, LANES, 1]])
     words = 2 * LANES + (len(probes) * GROUP + len(pairs)) * LANES // 8
     spare = np.empty(words + LANES // 8, np.int64)
     aligned = -spare.ctypes.data % LANES // 8
-    return np.ascontiguousarray(offsets), np.ascontiguousarray(pairs), feature_rows, spare[aligned : aligned + words]
+    return np.ascontiguousarray(offsets), np.ascontiguousarray(pairs), rows[:, 0], spare[aligned : aligned + words]
 
 
 @compiled
@@ -122,18 +133,19 @@ def _list_chosen(
     poses: np.ndarray,
     corner: int,
     stride: int,
+    spacing: int,
     indices: np.ndarray,
     places: np.ndarray,
     turns: np.ndarray,
 ) -> None:
     height, width = chosen.shape
-    count = np.uint64(0)
-    for strip in range(0, width, _STRIP):
+    count, across = np.uint64(0), _STRIP // spacing
+    for strip in range(0, width, across):
         for y in range(height):
-            wanted, turn = chosen[y][strip : strip + _STRIP], poses[y][strip:]
+            wanted, turn = chosen[y][strip : strip + across], poses[y][strip:]
             for x in range(len(wanted)):
                 if wanted[x]:
-                    indices[count], places[count] = y * width + strip + x, corner + y * stride + strip + x
+                    indices[count], places[count] = y * width + strip + x, corner + spacing * (y * stride + strip + x)
                     turns[count] = turn[x]
                     count += np.uint64(1)
 

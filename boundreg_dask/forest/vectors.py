@@ -71,15 +71,35 @@ def _gather(_: Any, pixels: Any, poses: Any, offsets: Any, rows: Any) -> Any:
 
 
 @intrinsic
-def _combine(_: Any, first: Any, second: Any, flip: Any, row: Any) -> Any:
-    """row = (first + (second xor flip) + 1) // 2, which with a flip of 255 is (first - second + 256) // 2."""
+def _combine(_: Any, first: Any, second: Any, operation: Any, row: Any) -> Any:
+    """Operations 0 to 4: (a + b + 1) // 2, (a - b + 256) // 2, the lesser, the greater, and the gap between them."""
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        first, second, flip, row = arguments
-        flipped = builder.xor(_load(builder, second, BYTES), _splat(builder, builder.trunc(flip, I8), LANES))
-        total = builder.add(builder.zext(_load(builder, first, BYTES), WORDS), builder.zext(flipped, WORDS))
-        one = ir.Constant(WORDS, [1] * LANES)
-        _store(builder, builder.trunc(builder.lshr(builder.add(total, one), one), BYTES), row)
+        first, second, operation, row = arguments
+        a, b, one = _load(builder, first, BYTES), _load(builder, second, BYTES), ir.Constant(WORDS, [1] * LANES)
+
+        def mean(other: Any) -> Any:
+            total = builder.add(builder.zext(a, WORDS), builder.zext(other, WORDS))
+            return builder.trunc(builder.lshr(builder.add(total, one), one), BYTES)
+
+        def extreme(comparison: str) -> Any:
+            return builder.select(builder.icmp_unsigned(comparison, a, b), a, b)
+
+        results = (
+            lambda: mean(b),
+            lambda: mean(builder.not_(b)),
+            lambda: extreme("<"),
+            lambda: extreme(">"),
+            lambda: builder.sub(extreme(">"), extreme("<")),
+        )
+        done = builder.append_basic_block()
+        switch = builder.switch(operation, done)
+        for number, result in enumerate(results):
+            switch.add_case(I64(number), case := builder.append_basic_block())
+            builder.position_at_end(case)
+            _store(builder, result(), row)
+            builder.branch(done)
+        builder.position_at_end(done)
         return context.get_dummy_value()
 
     return numba.void(*[numba.int64] * 4), emit

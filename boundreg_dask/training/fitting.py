@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from boundreg_dask.detection.model import Stage
 from boundreg_dask.errors import InputError
-from boundreg_dask.features.stencil import STENCILS, FeatureSet, draw_features
+from boundreg_dask.features.feature_drawing import draw_features
+from boundreg_dask.features.stencil import STENCILS, FeatureSet
 from boundreg_dask.forest.rows import predict_samples
-from boundreg_dask.forest.tables import Forest, chain_forests
+from boundreg_dask.forest.tables import Forest, chain_forests, feature_worth
 from boundreg_dask.tiling.workers import Workers, job, progress_bar
 from boundreg_dask.training.boosting import BYTES_PER_CELL, Round, Samples, fit_here
 from boundreg_dask.training.lessons import Lesson, View
 from boundreg_dask.training.sampling import Drawn, draw_samples
 from boundreg_dask.training.settings import Settings
+
+_TRIAL_SAMPLES, _TRIAL_TREES, _TRIAL_SHARE = 100_000, 120, 0.08
 
 
 class Fitted(NamedTuple):
@@ -42,7 +46,7 @@ def fit_lesson(
     ]
     widths = [len(features.table) for features in rounds]
     if workers.client is None:
-        _check_memory(wanted.sum() * (sum(widths) + (BYTES_PER_CELL - 1) * max(widths)), settings, workers)
+        _check_memory(wanted.sum(), widths, settings, workers)
     shared = {"lesson": workers.share(lesson), "rounds": workers.share(rounds)}
     drawn = workers.keep(
         [
@@ -61,32 +65,56 @@ def fit_lesson(
             grown = []
             for number, count in enumerate(trees):
                 seeded = settings.model_copy(update={"seed": settings.seed + number})
-                jobs = [
-                    job(_samples, drawn=tile, number=number, output=output, starts=start)
+                tiles = [
+                    {"drawn": tile, "number": number, "starts": start}
                     for tile, start in zip(drawn, starts, strict=True)
                 ]
-                forests, span = _fit(jobs, Round(seeded, count, widths[number], fits, number > 0), workers, bar.update)
-                grown.append(forests)
+                plan = Round(seeded, count, widths[number], fits, number > 0)
+                columns = _best_columns(tiles, output, wanted.sum(), plan, workers)
+                jobs = [job(_samples, **tile, output=output, columns=columns) for tile in tiles]
+                forests, span = _fit(jobs, plan._replace(width=len(columns)), workers, bar.update)
+                grown.append([replace(forest, features=columns[forest.features]) for forest in forests])
                 spans.append(span)
                 if number + 1 < len(trees):
-                    jobs = [
-                        job(_advance, drawn=tile, number=number, forests=forests, starts=start)
-                        for tile, start in zip(drawn, starts, strict=True)
-                    ]
-                    starts = workers.keep(jobs, None)
+                    starts = workers.keep([job(_advance, **tile, forests=grown[-1]) for tile in tiles], None)
             stages += [
-                Stage(features, chain_forests(own, np.cumsum([0, *widths[:-1]]).tolist()))
+                _stage(features, chain_forests(own, np.cumsum([0, *widths[:-1]]).tolist()))
                 for own in zip(*grown, strict=True)
             ]
     return Fitted(stages, min(spans))
 
 
-def _check_memory(needed: float, settings: Settings, workers: Workers) -> None:
-    memory = workers.memory_per_thread() * workers.threads
+def _stage(features: FeatureSet, forest: Forest) -> Stage:
+    """With only the features that the trees read."""
+    used, numbers = np.unique(forest.features, return_inverse=True)
+    return Stage(replace(features, table=features.table[used]), replace(forest, features=numbers.astype(np.int32)))
+
+
+def _best_columns(tiles: Sequence[dict[str, Any]], output: int, samples: float, plan: Round, workers: Workers) -> Any:
+    """The features that a quick fit on some of the samples finds most use for. Binning the rest would be dear."""
+    columns, keep = np.arange(plan.width, dtype=np.int32), plan.settings.keep
+    if not 0 < keep < plan.width:
+        return columns
+    quick = {"depth": min(plan.settings.depth, 5), "learning_rate": 0.12, "feature_share": _TRIAL_SHARE}
+    trial = plan._replace(
+        settings=plan.settings.model_copy(update=quick), trees=min(plan.trees, _TRIAL_TREES), fits=plan.fits[:1]
+    )
+    jobs = [job(_samples, **tile, output=output, columns=columns, step=_trial_step(samples)) for tile in tiles]
+    (forest,), _ = _fit(jobs, trial, workers, lambda _: None)
+    return np.sort(columns[np.argsort(-feature_worth(forest, plan.width), kind="stable")[:keep]])
+
+
+def _trial_step(samples: float) -> int:
+    return max(1, round(samples / _TRIAL_SAMPLES))
+
+
+def _check_memory(samples: float, widths: Sequence[int], settings: Settings, workers: Workers) -> None:
+    fitted = max(min(max(widths), settings.keep or max(widths)), max(widths) / _trial_step(samples))
+    needed, memory = samples * (sum(widths) + BYTES_PER_CELL * fitted), workers.memory_per_thread() * workers.threads
     if needed > memory:
         raise InputError(
             f"A fit needs about {needed / 1e9:.1f} GB of memory, and there is {memory / 1e9:.1f} GB. "
-            f"--set samples={math.floor(settings.samples * memory / needed)} fits."
+            f"--set samples={math.floor(memory / (sum(widths) + BYTES_PER_CELL * max(widths)))} fits."
         )
 
 
@@ -98,9 +126,13 @@ def _fit(jobs: Sequence[Any], plan: Round, workers: Any, tick: Any) -> tuple[lis
     return fit_on_cluster(jobs, plan, workers, tick)
 
 
-def _samples(drawn: Drawn, number: int, output: int, starts: np.ndarray | None) -> Samples:
+def _samples(
+    drawn: Drawn, number: int, starts: np.ndarray | None, output: int, columns: np.ndarray, step: int = 1
+) -> Samples:
     starts = np.empty((len(drawn.folds), 0), np.float32) if starts is None else starts
-    return Samples(drawn.rounds[number], drawn.targets[:, output], drawn.folds, starts)
+    matrix = drawn.rounds[number][::step]
+    matrix = matrix if len(columns) == matrix.shape[1] else matrix.take(columns, axis=1)
+    return Samples(matrix, drawn.targets[::step, output], drawn.folds[::step], starts[::step])
 
 
 def _advance(drawn: Drawn, number: int, forests: Sequence[Forest], starts: np.ndarray | None) -> np.ndarray:

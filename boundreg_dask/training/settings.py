@@ -34,16 +34,17 @@ class Settings(BaseModel):
     steered: bool = Field(True, description="Turn the stencil with the line, and do not fix it to the axes")
     points: int = Field(41, description="Points in the stencil: 25, 41, or 529 for every offset within 13 pixels")
     probes: int = Field(
-        1400, ge=10, le=10_000, description="The most (plane, point) features that one round of trees draws"
+        250, ge=10, le=10_000, description="The most (plane, point) features that one round of trees draws"
     )
-    pairs: int = Field(544, ge=0, le=5000, description="Sums and differences of two points, beside the plain probes")
+    pairs: int = Field(1500, ge=0, le=10_000, description="Summaries of several points, drawn beside the plain probes")
+    keep: int = Field(360, ge=0, description="Features kept after a quick trial fit; 0 for all")
     refresh: int = Field(0, ge=0, description="Draw fresh features after so many trees; 0 for never")
     stages: int = Field(3, ge=1, le=MAX_STAGES, description="Regressors in the auto-context chain: the paper's N + 1")
     trees: int = Field(200, ge=1, le=5000, description="Trees in each stage")
     depth: int = Field(5, ge=1, le=MAX_DEPTH, description="Depth of each tree")
     learning_rate: float = Field(0.15, gt=0, le=1, description="Share of each tree's fit that is kept")
     l2: float = Field(30.0, ge=0, description="L2 penalty on leaves")
-    feature_share: float = Field(0.25, gt=0, le=1, description="Share of the features that each tree may use")
+    feature_share: float = Field(0.35, gt=0, le=1, description="Share of the kept features that each tree may use")
     loss: Literal["l2", "l1", "exponential", "logistic"] = Field(
         "l2", description="`l2` or `l1` on the distance target; `exponential` or `logistic` on binary labels"
     )
@@ -99,6 +100,17 @@ class Settings(BaseModel):
         return self.loss in ("exponential", "logistic")
 
 
+_ACCURATE = {
+    "stages": 4,
+    "trees": 400,
+    "depth": 7,
+    "learning_rate": 0.06,
+    "l2": 100,
+    "samples": 1_000_000,
+    "pairs": 2400,
+    "keep": 600,
+    "feature_share": 0.18,
+}
 _PAPER = {
     "planes": "learned",
     "steered": False,
@@ -106,12 +118,13 @@ _PAPER = {
     "probes": 400,
     "refresh": 25,
     "pairs": 0,
+    "keep": 0,
     "gate": 0,
     "copies": 0,
     "folds": False,
     "trees": 250,
-    "depth": 5,
-    "learning_rate": 0.12,
+    "depth": 7,
+    "learning_rate": 0.1,
     "feature_share": 0.5,
     "sharpness": 6,
     "target_reach": 21,
@@ -120,10 +133,10 @@ _PAPER = {
 }
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
-    "accurate": {"stages": 4, "trees": 400, "depth": 7, "learning_rate": 0.08, "samples": 800_000, "pairs": 844},
+    "accurate": _ACCURATE,
     "paper": _PAPER,
 }
-_BOUNDARIES = {"planes": "basic,edges", "pairs": 400, "probes": 900, "target_reach": 8}
+_BOUNDARIES = {"planes": "basic,edges", "target_reach": 8}
 # A photograph's pixel is two base pixels.
 _PHOTOGRAPHS = {
     "resolution": 0.5,
@@ -132,7 +145,7 @@ _PHOTOGRAPHS = {
     "trees": 300,
     "depth": 6,
     "learning_rate": 0.07,
-    "feature_share": 0.15,
+    "feature_share": 0.3,
     "copies": 0,
     "gate": 0.02,
     "sharpness": 1,

@@ -10,9 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from boundreg_dask.features.stencil import POSES, STENCILS, draw_features, turned
+from boundreg_dask.features.feature_drawing import draw_features
+from boundreg_dask.features.stencil import POSES, STENCILS, turned
 from boundreg_dask.forest.kernel import Pixels, PlaneStack, gather, predict
-from boundreg_dask.forest.tables import Forest, compile_forest
+from boundreg_dask.forest.tables import Forest, compile_forest, feature_worth
 from tests.support.plain_forest import plain_features, plain_prediction
 
 
@@ -45,7 +46,9 @@ def random_forest(random, trees, depth, features):
 def test_any_planes_and_any_stencil_give_the_reference_values(count, points, height, width, depth, share):
     random = np.random.default_rng([count, points, height, width])
     stencil = turned(random.integers(-9, 10, (points, 2)))
-    table = np.column_stack([random.integers(limit, size=60) for limit in (count, points, points, 2)]).astype(np.int16)
+    read = 2 ** random.integers(1, 5)
+    limits = count, *[points] * read, *[5] * (read - 1)
+    table = np.column_stack([random.integers(limit, size=60) for limit in limits]).astype(np.int16)
     planes, stack, pixels = random_tile(random, count, (height, width), 13, share)
     forest = random_forest(random, 7, depth, len(table))
 
@@ -74,6 +77,24 @@ def test_the_kernel_agrees_with_lightgbm_within_the_rounding_of_the_leaves(depth
 
     scores = predict(stack, pixels, turned(features.points), features.table, forest).flat[indices]
     assert np.abs(scores - booster.predict(matrix)).max() <= forest.rounding < 0.01
+
+
+def test_most_summaries_are_the_same_for_a_line_seen_backwards_or_in_a_mirror():
+    random = np.random.default_rng(0)
+    features = draw_features(STENCILS[41], 3, 400, random, probes=10)
+    _, stack, pixels = random_tile(random, 3, (4, 4), features.reach)
+    ways = [
+        gather(stack, pixels._replace(poses=pixels.poses % 16 + turn), turned(features.points), features.table)[1]
+        for turn in (0, 16, 32, 48)
+    ]
+    assert (np.ptp(ways, axis=0).max(axis=0) <= 1).mean() > 0.6  # halves round up, so an order can matter by 1
+
+
+def test_the_features_that_make_the_target_are_worth_most():
+    matrix = np.random.default_rng(0).integers(256, size=(4000, 30), dtype=np.uint8)
+    target = matrix[:, 7] / 255 + (matrix[:, 21] > 100) * 0.3
+    booster = lightgbm.train({"max_depth": 3, "verbosity": -1, "num_threads": 1}, lightgbm.Dataset(matrix, target), 20)
+    assert np.argsort(-feature_worth(compile_forest(booster.dump_model(), 3), 30))[:2].tolist() == [7, 21]
 
 
 def test_a_constant_target_compiles_to_its_value():

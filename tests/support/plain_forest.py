@@ -10,8 +10,14 @@ def plain_features(planes, rows, columns, poses, stencil, table):
         offsets = stencil[point][:, poses]
         return planes[table[:, :1], rows + offsets[..., 0], columns + offsets[..., 1]].astype(int).T
 
-    first, second = probe(table[:, 1]), probe(table[:, 2])
-    return np.where(table[:, 3], first - second + 256, first + second + 1) // 2
+    read = table.shape[1] // 2
+    values = [probe(point) for point in table[:, 1 : 1 + read].T]
+    for operation in table[:, 1 + read :].T:
+        a, b, *values = values
+        values.append(
+            np.choose(operation, [(a + b + 1) // 2, (a - b + 256) // 2, np.minimum(a, b), np.maximum(a, b), abs(a - b)])
+        )
+    return values[0]
 
 
 def plain_prediction(features, forest):
