@@ -23,7 +23,7 @@ from boundreg_dask.io.network_exports import claim_export, export_crs, export_ne
 from boundreg_dask.io.network_file import network_tables
 from boundreg_dask.io.results import find_results
 from boundreg_dask.io.score_store import ScoreStore
-from boundreg_dask.io.stores import consolidate, damage_reported
+from boundreg_dask.io.stores import damage_reported
 from boundreg_dask.lines.joining import Edge
 from boundreg_dask.lines.tidying import simplified, without_short
 from boundreg_dask.tiling.windows import Window
@@ -49,13 +49,14 @@ class TraceOptions:
         return simplified(edges, self.simplify / max(base.pixel_metres())) if self.simplify else edges
 
 
-def store_tracing(store: ScoreStore, tracer: Tracer | None, area: Area) -> None:
-    """As text in the attributes, where copies of the store keep it. `area` is in base pixels."""
-    zarr.open_group(str(store.path), mode="r+", use_consolidated=False).attrs[_ATTRIBUTE] = {
-        "tracer": base64.b64encode(tracer_parts(tracer).packed()).decode() if tracer else None,
-        "area": None if area.geometry is None else area.geometry.wkb_hex,
+def tracing_attributes(tracer: Tracer | None, area: Area) -> dict[str, Any]:
+    """As text for a store's attributes, where its copies keep it. `area` is in base pixels."""
+    return {
+        _ATTRIBUTE: {
+            "tracer": base64.b64encode(tracer_parts(tracer).packed()).decode() if tracer else None,
+            "area": None if area.geometry is None else area.geometry.wkb_hex,
+        }
     }
-    consolidate(store.path)
 
 
 def stored_area(attributes: Any) -> Area:

@@ -18,12 +18,13 @@ from boundreg_dask.detection.model_file import digest
 from boundreg_dask.detection.network import scene_edges
 from boundreg_dask.detection.raster_export import OutputGrid, export_rasters
 from boundreg_dask.detection.regions import REGION_BLOCK, find_regions, region_tables
-from boundreg_dask.detection.retracing import store_tracing
+from boundreg_dask.detection.retracing import tracing_attributes
 from boundreg_dask.detection.run_options import RunOptions, disk_bytes, plan_scene
 from boundreg_dask.detection.scene import Scene, overlapping, scene_for, tell
 from boundreg_dask.detection.scoring import occupied, scaled_image, score_scene, stored_arrays
 from boundreg_dask.detection.surface import BLOCK
 from boundreg_dask.errors import InputError, redact
+from boundreg_dask.io.decoded import decoded_if_small
 from boundreg_dask.io.geopackage import write_geopackage
 from boundreg_dask.io.images import check_distinct_stems, stem
 from boundreg_dask.io.ingest import with_cheap_windows
@@ -71,10 +72,11 @@ def run_images(
         )
     tell((scene.source.name, note) for scene in scenes for note in scene.notes)
 
-    with output_folder(root, orders, _job_identity(model, by_stem, options), options.overwrite) as spaces:
+    model_digest = digest(model)
+    with output_folder(root, orders, _job_identity(model_digest, by_stem, options), options.overwrite) as spaces:
         inputs = scenes[0].source.paths() + scenes[-1].source.paths()
         workers.check([*inputs, str(root / UNFINISHED / "job.json")])
-        runs = [SceneRun(*parts, options) for parts in zip(scenes, plans, spaces, strict=True)]
+        runs = [SceneRun(*parts, options, model_digest) for parts in zip(scenes, plans, spaces, strict=True)]
         notes = []
         if small:
             shared = workers.share(model)
@@ -106,9 +108,9 @@ def _check_inputs_are_safe(others: Sequence[str], scenes: Sequence[Scene], order
         raise InputError(f"{clash.pop()} is an input, and would be replaced by a result. Choose another folder.")
 
 
-def _job_identity(model: Model, by_stem: bool, options: RunOptions) -> dict[str, str]:
+def _job_identity(model_digest: str, by_stem: bool, options: RunOptions) -> dict[str, str]:
     parts = {
-        "model": digest(model),
+        "model": model_digest,
         "settings": [
             by_stem,
             options.outputs,
@@ -131,6 +133,7 @@ class SceneRun:
     plan: Plan
     space: Workspace
     options: RunOptions
+    model_digest: str
 
     def complete(self, model: Model, workers: Workers) -> tuple[str, str] | None:
         """Returns a note on how the image's values were scaled, if there is one."""
@@ -156,6 +159,7 @@ class SceneRun:
             pixels = with_cheap_windows(
                 reduced, self.space.folder / "copies", workers, scene.needed(reduced, model.halo)
             )
+            pixels = pixels if workers.client else decoded_if_small(pixels)
             image = scene.base_image(pixels)
             levels = workers.one(image.survey()) if options.stretch else None
             image, note = scaled_image(model, image, levels)
@@ -211,8 +215,10 @@ class SceneRun:
                 return store, earlier
         for stale in (memo, self.space.folder / "tiles"):
             remove(stale)
-        store.create(self.scene.working, plan.chunk, stored_arrays(model, "stages" in self.options.outputs), record)
-        store_tracing(store, model.tracer, self.scene.base_area)
+        arrays = stored_arrays(model, "stages" in self.options.outputs)
+        store.create(
+            self.scene.working, plan.chunk, arrays, record, tracing_attributes(model.tracer, self.scene.base_area)
+        )
         write_whole(memo, str(plan.side).encode())
         return store, plan
 
@@ -236,7 +242,7 @@ class SceneRun:
                 "notes": [*scene.notes, *filter(None, [note])],
             },
             "model": {
-                "digest": digest(model),
+                "digest": self.model_digest,
                 "task": about.task,
                 "resolution": about.resolution,
                 "origin": about.origin,

@@ -83,7 +83,7 @@ def disk_bytes(model: Model, scene: Scene, options: RunOptions) -> tuple[float, 
     base, written = pixels / math.prod(scene.scale), pixels / math.prod(out.factor)
     scores = 0.2 * base * len(model.layers) * (1 + model.stage_count * ("stages" in options.outputs))
     rasters = written * (0.7 * ("score" in options.outputs) + 0.1 * ("ridges" in options.outputs))
-    drafts = 0 if options.as_blocks(out) else 1.3 * written * (len(options.rasters) + 3 * ("radius" in options.outputs))
+    drafts = 0 if options.as_blocks(out) else 1.7 * written * (len(options.rasters) + 3 * ("radius" in options.outputs))
     return scores + rasters + 0.05 * base + 5e6, drafts + copied_bytes(
         scene.source, scene.needed(scene.source, model.halo)
     )

@@ -6,7 +6,7 @@ Blocks have a fixed size and are anchored to the image, so nothing here depends 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Protocol
 
 import numpy as np
@@ -69,11 +69,14 @@ class Surface:
         self.scored = crop(stored[0], wanted, self._working) != MASKED
         self.empty = not self.scored.any()
         if not self.empty:
-            levels = score_levels(stored)
-            self._layers, self._radii = [blur(level, BLUR, _MARGIN) for level in levels], scores.radii
+            self._levels = score_levels(stored)
+            self._layers, self._radii = [blur(level, BLUR, _MARGIN) for level in self._levels], scores.radii
             self.blurred = reduce(np.maximum, self._layers)
-            self._smooth = reduce(np.maximum, [blur(level, _SURROUNDINGS) for level in levels])
             self.on_base = self.resampled(self.blurred, self.window)
+
+    @cached_property
+    def _smooth(self) -> np.ndarray:
+        return reduce(np.maximum, [blur(level, _SURROUNDINGS) for level in self._levels])
 
     def resampled(
         self,

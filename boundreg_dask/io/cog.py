@@ -87,7 +87,8 @@ def _tiled(draft: Path) -> Path:
 
 def _to_cog(name: str, draft: Path, grid: Grid, checksums: dict[Window, int], threads: int) -> None:
     options = {"compress": "ZSTD", "level": 1, "resampling": "AVERAGE", "num_threads": threads}
-    with gdal_settings(ZSTD_LEVEL_OVERVIEW=1):
+    options["predictor"] = "YES" if name == "score" else "NO"  # it pays only on what is smooth
+    with gdal_settings(COG_TMP_COMPRESSION="NONE"):  # of the overviews, until they are copied in
         rasterio.shutil.copy(
             _tiled(draft),
             draft,

@@ -33,9 +33,16 @@ class ScoreStore:
     extent: Window
     radii: tuple[float, ...] = (0.0,)  # base pixels; a single-scale model has one layer, of no stated radius
 
-    def create(self, grid: Grid, chunk: int, arrays: Mapping[str, Mapping[str, int]], record: dict[str, Any]) -> None:
-        """`arrays` gives each one's axes before y and x."""
-        group = create_group(self.path, grid, {"format": FORMAT, "boundreg": record}, self.extent)
+    def create(
+        self,
+        grid: Grid,
+        chunk: int,
+        arrays: Mapping[str, Mapping[str, int]],
+        record: dict[str, Any],
+        more: Mapping[str, Any],
+    ) -> None:
+        """`arrays` gives each one's axes before y and x, and `more` further attributes."""
+        group = create_group(self.path, grid, {"format": FORMAT, "boundreg": record, **more}, self.extent)
         metres = np.multiply(self.radii, record["model"]["resolution"])
         group.create_array("radius", data=metres, dimension_names=["radius"], attributes={"units": "m"})
         for name, axes in arrays.items():

@@ -11,11 +11,20 @@ from upath import UPath
 
 from boundreg_dask.io.storage import write_whole
 
+_PAGES = jinja2.Environment(
+    loader=jinja2.PackageLoader("boundreg_dask.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+)
+
+
+def render(template: str, **values: Any) -> str:
+    return _PAGES.get_template(template).render(values)
+
 
 def write_page(path: UPath, template: str, **values: Any) -> None:
-    loader = jinja2.PackageLoader("boundreg_dask.report")
-    pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    write_whole(path, pages.get_template(template).render(values).encode(errors="replace"))
+    write_whole(path, render(template, **values).encode(errors="replace"))
 
 
 def picture_url(pixels: np.ndarray, kind: str = "jpeg") -> str:
