@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from upath import UPath
 
-from boundreg_dask.detection.lazy_scores import lazy_planes, lazy_scores, trace_scores
+from boundreg_dask.detection.lazy_scores import lazy_oriented, lazy_planes, lazy_scores, trace_scores
 from boundreg_dask.detection.model import Model
 from boundreg_dask.detection.model_file import describe_model, load_model, save_model
 from boundreg_dask.detection.network import Network
@@ -28,12 +28,13 @@ from boundreg_dask.io.vectors import VectorQuery
 from boundreg_dask.report.training_report import write_training_report
 from boundreg_dask.tiling.workers import Workers, open_workers
 from boundreg_dask.training.dataset import TrainingSet
+from boundreg_dask.training.pb.settings import PRESET, PbSettings
 from boundreg_dask.training.settings import Settings
 from boundreg_dask.training.train import train
 
 
 class Detector(BaseEstimator):
-    """A setting left at None takes its preset's value. `docs/reference.md` says what each means.
+    """A setting left at None takes its preset's value. `docs/reference.md` and `docs/pb.md` say what each means.
 
     Work goes to the current dask `Client` if there is one, unless `workers` names a number of cores here.
     """
@@ -82,6 +83,16 @@ class Detector(BaseEstimator):
         spur: int | None = None,
         speck: int | None = None,
         region_share: float | None = None,
+        cues: Sequence[str] | str | None = None,
+        forms: Sequence[str] | str | None = None,
+        roots: bool | None = None,
+        diagonal: float | None = None,
+        energy_scale: float | None = None,
+        texture_scale: float | None = None,
+        texton_scale: float | None = None,
+        textons: int | None = None,
+        classifier: str | None = None,
+        label_reach: float | None = None,
         seed: int | None = None,
         origin: str | None = None,
         terms: str | None = None,
@@ -118,7 +129,7 @@ class Detector(BaseEstimator):
         changes = {
             name: value
             for name, value in self.get_params().items()
-            if name in Settings.model_fields and value is not None
+            if name in Settings.model_fields | PbSettings.model_fields and value is not None
         }
         query = VectorQuery(layer, where, width_field)
         data = TrainingSet.of(open_sources(images), labels, self.task, self.preset, changes, query, aoi)
@@ -154,7 +165,12 @@ class Detector(BaseEstimator):
         return lazy_scores(self._fitted(), open_source(image), tile_size, stages, stretch)
 
     def features(self, image: Any, *, tile_size: int | None = None, stretch: bool = True) -> xarray.DataArray:
-        """The image planes that the trees read, as lazy bytes `(plane, y, x)` on the working grid."""
+        """The image planes that the trees read, as lazy bytes `(plane, y, x)` on the working grid.
+
+        Of Pb, what its classifier reads, as lazy floats `(orientation, feature, y, x)`.
+        """
+        if self._fitted().pb:
+            return lazy_oriented(self.model_, open_source(image), tile_size, stretch, features=True)
         return lazy_planes(self._fitted(), open_source(image), tile_size, stretch)
 
     def trace(
@@ -209,12 +225,21 @@ class BoundaryDetector(Detector):
 
     task = "boundaries"
 
+    def predict_oriented(self, image: Any, *, tile_size: int | None = None, stretch: bool = True) -> xarray.DataArray:
+        """From the preset `pb`: the lazy probability of a boundary `(orientation, y, x)`, NaN where masked.
+
+        `orientation` is the boundary's, in degrees anticlockwise from the rows.
+        """
+        return lazy_oriented(self._fitted(), open_source(image), tile_size, stretch)
+
 
 def load(model: PathLike = "roads") -> Detector:
     """A bundled model by its name, or a file from `train` or `save`."""
     loaded = load_model(model)
     about = loaded.description
-    detector = CenterlineDetector() if about.task == "centerlines" else BoundaryDetector()
+    detector = (
+        CenterlineDetector() if about.task == "centerlines" else BoundaryDetector(PRESET if loaded.pb else "default")
+    )
     settings = about.training.get("settings", {})
     detector.set_params(**{name: settings[name] for name in detector.get_params() if name in settings})
     detector.model_ = loaded

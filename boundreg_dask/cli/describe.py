@@ -76,7 +76,7 @@ def _image(source: Source, model: Model, options: RunOptions, workers: Workers) 
         "plan": {
             "tiles": plan.count,
             "tile_size": plan.tile_size,
-            "halo": round(model.halo * plan.cost.input_pixels),
+            "halo": round(plan.cost.halo * plan.cost.input_pixels),
             "threads": workers.threads,
             "memory_per_thread_mb": round(plan.peak_bytes / 1e6),
             "seconds": round(2 + core_seconds(model, scene) / min(workers.threads, plan.count)),

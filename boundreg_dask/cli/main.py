@@ -53,7 +53,7 @@ def run(images: tuple[str, ...], out: str, model: str, **options: Any) -> None:
 @click.argument("labels")
 @click.option("-o", "--out", required=True, metavar="FILE", help="The model file. Its report is written beside it.")
 @click.option("--task", type=click.Choice(["centerlines", "boundaries"]), default="centerlines", show_default=True)
-@click.option("--preset", default="default", metavar="default|accurate|paper", help="The settings to start from.")
+@click.option("--preset", default="default", metavar="default|accurate|paper|pb", help="The settings to start from.")
 @click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Change one setting; may be repeated.")
 @shared.aoi
 @shared.label_query

@@ -14,6 +14,7 @@ from dask.tokenize import tokenize
 from boundreg_dask.detection.base_image import BaseImage
 from boundreg_dask.detection.model import Model
 from boundreg_dask.detection.network import Network, scene_edges
+from boundreg_dask.detection.pb_tiles import oriented_features, oriented_pb
 from boundreg_dask.detection.radiometry import Levels
 from boundreg_dask.detection.rescaling import BaseReader
 from boundreg_dask.detection.retracing import TraceOptions, stored_area
@@ -23,6 +24,7 @@ from boundreg_dask.detection.surface import BLOCK, HeldScores
 from boundreg_dask.detection.tile_scores import score_tile, tile_input
 from boundreg_dask.detection.tracing import tracing_window
 from boundreg_dask.errors import InputError
+from boundreg_dask.features.oriented_filters import ANGLES
 from boundreg_dask.io.grid import Grid
 from boundreg_dask.io.lazy import tiled_array
 from boundreg_dask.io.score_store import FULL, MASKED, score_bytes
@@ -56,6 +58,25 @@ def lazy_planes(model: Model, source: Source, tile_size: int | None, stretch: bo
     return xarray.DataArray(planes, {**grid_coordinates(scene.working), "plane": names}, ("plane", "y", "x"), "planes")
 
 
+def lazy_oriented(
+    model: Model, source: Source, tile_size: int | None, stretch: bool, features: bool = False
+) -> xarray.DataArray:
+    """Pb at each orientation or, with `features`, what its classifier reads there."""
+    if not model.pb:
+        raise InputError('Only a Pb model has orientations. Use load("pb"), or fit BoundaryDetector("pb").')
+    scene = _scene(model, source)
+    axes: dict[str, Any] = {"orientation": np.degrees(ANGLES).round()}
+    axes |= {"feature": model.pb.cues.recipe.names} if features else {}
+    shape = [len(values) for values in axes.values()]
+    planes = _tiles(
+        partial(_oriented, features=features), model, scene, tile_size, stretch, math.prod(shape), "float32"
+    )
+    coordinates, name = {**grid_coordinates(scene.working), **axes}, "features" if features else "pb"
+    oriented = xarray.DataArray(planes.reshape(*shape, *planes.shape[1:]), coordinates, (*axes, "y", "x"), name)
+    oriented.encoding["grid_mapping"] = "spatial_ref"
+    return oriented
+
+
 def _scene(model: Model, source: Source) -> Scene:
     scene = scene_for(model, source)
     tell((source.name, note) for note in scene.notes)
@@ -69,6 +90,7 @@ def _tiles(
     image, extent, source = scene.base_image(scene.reduced()), scene.working.window, scene.source
     side = SIDE if tile_size is None else max(1, round(tile_size / (2 * np.mean(scene.scale))))
     scaling = job(_told, model=model, name=source.name, dtype=source.dtype, levels=image.survey() if stretch else None)
+    model = model.sized_for(source.grid)
     shared = _held(model)
     if isinstance(image.part(image.extent), BaseImage):
         return tiled_array(
@@ -104,6 +126,12 @@ def _scores(core: Window, model: Model, image: BaseImage, scaling: Levels, names
 def _planes(core: Window, model: Model, image: BaseImage, scaling: Levels) -> np.ndarray:
     reader = BaseReader(replace(image, scaling=scaling).read, image.extent)
     return np.stack(model.planes.of_image(*reader.mirrored(core.grow(model.planes.reach).scale(2)))[0])
+
+
+def _oriented(core: Window, model: Model, image: BaseImage, scaling: Levels, features: bool) -> np.ndarray:
+    assert model.pb is not None
+    reader = BaseReader(replace(image, scaling=scaling).read, image.extent)
+    return oriented_features(model.pb.cues, reader, core) if features else oriented_pb(model.pb, reader, core)
 
 
 def trace_scores(scores: xarray.Dataset, model: Model, options: TraceOptions, workers: Workers) -> Network:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from boundreg_dask.detection.pb import Pb, sized_cues
 from boundreg_dask.detection.radiometry import Radiometry
 from boundreg_dask.errors import InputError
 from boundreg_dask.features.context_planes import CONTEXT_REACH
 from boundreg_dask.features.planes import Planes
 from boundreg_dask.features.stencil import FeatureSet
 from boundreg_dask.forest.tables import Forest
+from boundreg_dask.io.grid import Grid
 from boundreg_dask.lines.path_features import FEATURE_COUNT
 
 MAX_MODEL_BANDS, MAX_STAGES, MAX_REACH = 32, 8, 128
@@ -136,9 +138,16 @@ class Model:
     combiners: tuple[Stage, ...] = ()  # the paper's Phi: one for each radius, reading every radius's score
     interior: Stage | None = None  # whether a pixel lies in a region of interest, from the last stage's planes
     tracer: Tracer | None = None  # without one, the lines are the plain crests
+    pb: Pb | None = None  # scores in place of the chains, of which there are then none
 
     def __post_init__(self) -> None:
         about = self.description
+        if len(about.radiometry.scaling.low) != len(about.bands):
+            raise ValueError("the scaling does not match the bands")
+        if self.pb:
+            if self.stages or about.radii:
+                raise ValueError("Pb has no stages or radii")
+            return
         if len(self.chains) != max(1, len(about.trained_radii)) or bool(about.radii) != bool(about.trained_radii):
             raise ValueError("the chains do not match the radii")
         if len({len(chain) for chain in self.chains}) > 1 or not 1 <= self.stage_count <= MAX_STAGES:
@@ -155,12 +164,16 @@ class Model:
         ]
         if not all(readable) or len(self.combiners) not in (0, len(about.radii)):
             raise ValueError("a feature reads a plane that does not exist")
-        if len(about.radiometry.scaling.low) != len(about.bands):
-            raise ValueError("the scaling does not match the bands")
+
+    def sized_for(self, grid: Grid) -> Model:
+        """The model for an image on this grid of its own. Only Pb on photographs depends on it."""
+        if not (self.pb and self.description.photographs):
+            return self
+        return replace(self, pb=replace(self.pb, cues=sized_cues(self.pb.cues, grid)))
 
     @property
     def stage_count(self) -> int:
-        return len(self.chains[0])
+        return 1 if self.pb else len(self.chains[0])
 
     @property
     def stages(self) -> list[Stage]:
@@ -180,6 +193,8 @@ class Model:
     @property
     def halo(self) -> int:
         """How many working pixels away the image can still change a score."""
+        if self.pb:
+            return self.pb.halo
         layout = self.layout
         chain = self.stage_count * layout.step - CONTEXT_REACH + self.planes.reach
         if not self.description.radii:

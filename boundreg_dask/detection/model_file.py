@@ -12,9 +12,12 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from upath import UPath
 
+from boundreg_dask.classifiers.kinds import CLASSIFIERS, Classifier
 from boundreg_dask.detection.model import Description, Model, Stage, Tracer, TraceSettings
+from boundreg_dask.detection.pb import Pb
 from boundreg_dask.errors import InputError
 from boundreg_dask.features.filter_banks import FilterBank
+from boundreg_dask.features.pb_cues import Cues, Recipe
 from boundreg_dask.features.planes import Planes
 from boundreg_dask.features.stencil import FeatureSet
 from boundreg_dask.forest.tables import Forest
@@ -37,6 +40,7 @@ DAMAGE = (
 _BUNDLED = Path(__file__).parents[1] / "bundled"
 _FEATURE_TABLES, _BANK_TABLES = ("points", "table"), ("down", "across", "mix")
 _FOREST_TABLES = ("features", "thresholds", "leaves", "steps")
+_CUE_TABLES = ("textons", "windows", "epsilons")
 
 
 class Parts(NamedTuple):
@@ -46,6 +50,7 @@ class Parts(NamedTuple):
     stages: Sequence[Stage] = ()
     banks: Sequence[FilterBank] = ()
     path_forest: Forest | None = None
+    arrays: Mapping[str, np.ndarray] = {}  # any others, by their paths in the zip
 
     def members(self) -> dict[str, bytes]:
         index: dict[str, Any] = {
@@ -54,6 +59,8 @@ class Parts(NamedTuple):
         }
         if self.path_forest:
             index["path_bias"] = self.path_forest.bias
+        if self.arrays:
+            index["arrays"] = list(self.arrays)
         members = {"model.json": json.dumps({"format": FORMAT, **self.document, **index}, indent=1).encode()}
         owners: list[tuple[str, Any, tuple[str, ...]]] = [
             (f"bank{number}", bank, _BANK_TABLES) for number, bank in enumerate(self.banks)
@@ -65,10 +72,10 @@ class Parts(NamedTuple):
             ]
         if self.path_forest:
             owners.append(("paths", self.path_forest, _FOREST_TABLES))
-        for folder, owner, names in owners:
-            for name in names:
-                np.save(member := io.BytesIO(), np.ascontiguousarray(getattr(owner, name)))
-                members[f"{folder}/{name}.npy"] = member.getvalue()
+        tables = {f"{folder}/{name}": getattr(owner, name) for folder, owner, names in owners for name in names}
+        for name, table in {**tables, **self.arrays}.items():
+            np.save(member := io.BytesIO(), np.asarray(table, order="C"))
+            members[f"{name}.npy"] = member.getvalue()
         return members
 
     def packed(self) -> bytes:
@@ -95,11 +102,11 @@ class Parts(NamedTuple):
             if document["format"] != FORMAT:
                 raise ValueError(f"it has format {document['format']} and this release reads {FORMAT}, so upgrade it")
 
+            def table(name: str) -> np.ndarray:
+                return np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
+
             def tables(folder: str, names: Sequence[str]) -> dict[str, Any]:
-                return {
-                    name: np.load(io.BytesIO(archive.read(f"{folder}/{name}.npy")), allow_pickle=False)
-                    for name in names
-                }
+                return {name: table(f"{folder}/{name}") for name in names}
 
             stages = [
                 Stage(
@@ -114,7 +121,8 @@ class Parts(NamedTuple):
             ]
             bias = document.get("path_bias")
             path_forest = None if bias is None else Forest(**tables("paths", _FOREST_TABLES), bias=int(bias))
-        return cls(document, stages, banks, path_forest)
+            arrays = {name: table(name) for name in document.get("arrays", ())}
+        return cls(document, stages, banks, path_forest, arrays)
 
 
 def tracer_parts(tracer: Tracer | None) -> Parts:
@@ -127,14 +135,37 @@ def tracer_of(parts: Parts) -> Tracer | None:
     return Tracer(TraceSettings.model_validate(parts.document["tracer"]), parts.path_forest)
 
 
+def cue_parts(cues: Cues) -> Parts:
+    arrays = {f"cues/{name}": getattr(cues, name) for name in _CUE_TABLES}
+    return Parts({"cues": cues.recipe.model_dump(mode="json")}, arrays=arrays)
+
+
+def cues_of(parts: Parts) -> Cues:
+    textons, windows, epsilons = (parts.arrays[f"cues/{name}"] for name in _CUE_TABLES)
+    return Cues(Recipe.model_validate(parts.document["cues"]), textons, windows, epsilons)
+
+
+def classifier_parts(classifier: Classifier) -> Parts:
+    arrays = {f"classifier/{name}": array for name, array in classifier.arrays.items()}
+    return Parts({"classifier": classifier.name}, arrays=arrays)
+
+
+def classifier_of(parts: Parts) -> Classifier:
+    kind = CLASSIFIERS[parts.document["classifier"]]
+    return kind({name: parts.arrays[f"classifier/{name}"] for name in ("spread", *kind.axes)})
+
+
 def bundled_names() -> list[str]:
     return sorted(path.stem for path in _BUNDLED.glob(f"*{SUFFIX}"))
 
 
 def _parts(model: Model) -> Parts:
-    planes = model.planes
+    planes, described = model.planes, {"description": model.description.model_dump(mode="json")}
+    if model.pb:
+        cues, classifier = cue_parts(model.pb.cues), classifier_parts(model.pb.classifier)
+        return Parts({**described, **cues.document, **classifier.document}, arrays={**cues.arrays, **classifier.arrays})
     document = {
-        "description": model.description.model_dump(mode="json"),
+        **described,
         "planes": {"kinds": planes.kinds, "luv": planes.luv, "context_bank": planes.context_bank is not None},
         "stages": {"chains": len(model.chains), "each": model.stage_count, "combiners": len(model.combiners)},
     }
@@ -144,6 +175,8 @@ def _parts(model: Model) -> Parts:
 
 def _model(parts: Parts) -> Model:
     about = Description.model_validate(parts.document["description"])
+    if "classifier" in parts.document:
+        return Model(about, Planes(about.bands), (), pb=Pb(cues_of(parts), classifier_of(parts)))
     described, counts = parts.document["planes"], parts.document["stages"]
     banks, stages = list(parts.banks), list(parts.stages)
     context_bank = banks.pop() if described["context_bank"] else None
@@ -183,6 +216,12 @@ def load_model(name: PathLike) -> Model:
 
 def describe_model(model: Model) -> dict[str, Any]:
     about = model.description
+    derived = {"working_resolution": 2 * about.resolution, "halo_metres": 2 * model.halo * about.resolution}
+    method = {"pb": _describe_pb(model.pb)} if model.pb else _describe_stages(model)
+    return {"format": FORMAT, "digest": digest(model), **derived, **method, **about.model_dump(mode="json")}
+
+
+def _describe_stages(model: Model) -> dict[str, Any]:
     stages = [
         {
             "trees": len(one.forest.steps),
@@ -192,10 +231,22 @@ def describe_model(model: Model) -> dict[str, Any]:
         }
         for one in model.chains[0]
     ]
-    derived = {
-        "working_resolution": 2 * about.resolution,
-        "halo_metres": 2 * model.halo * about.resolution,
+    return {
         "planes": model.planes.kinds,
         "tracer": model.tracer and model.tracer.settings.model_dump(),
+        "stages": stages,
     }
-    return {"format": FORMAT, "digest": digest(model), **derived, "stages": stages, **about.model_dump(mode="json")}
+
+
+def _describe_pb(pb: Pb) -> dict[str, Any]:
+    """Lengths are in working pixels."""
+    cues, arrays = pb.cues, pb.classifier.arrays
+    signals = {
+        signal.name: {"scale": round(signal.scale, 2), "r": round(float(window), 2), "epsilon": float(f"{epsilon:.3g}")}
+        for signal, window, epsilon in zip(cues.recipe.signals, cues.windows, cues.epsilons, strict=True)
+    }
+    described = {"classifier": pb.classifier.name, "textons": len(cues.textons), "signals": signals}
+    if pb.classifier.name != "logistic":
+        return described
+    weights = arrays["weights"].astype(float).round(3).tolist()
+    return described | {"coefficients": dict(zip([*cues.recipe.names, "offset"], weights, strict=True))}

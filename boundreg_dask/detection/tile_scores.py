@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boundreg_dask.detection.model import Layout, Model, Stage
+from boundreg_dask.detection.pb_tiles import pb_scores
 from boundreg_dask.detection.rescaling import BaseReader, layer_window, to_working_grid
 from boundreg_dask.detection.tile_features import TileFeatures, base_window, coverage, layer_probes
 from boundreg_dask.io.score_store import MASKED, score_bytes
@@ -32,18 +33,22 @@ def score_tile(model: Model, image: BaseReader, core: Window) -> TileScores:
     base, valid = image.read(held)
     image = BaseReader(lambda window: (crop(base, held, window), crop(valid, held, window)), image.extent)
     under, covered = image.mirrored(core.scale(2))
-    covered, working, layout = coverage(covered), image.extent.scale(0.5), model.layout
+    covered, working = coverage(covered), image.extent.scale(0.5)
     stages = np.full((model.stage_count, len(model.layers), *core.shape), MASKED, np.uint8)
     interior = np.full(core.shape, MASKED, np.uint8)
     if not covered.any():
         return TileScores(stages[-1], stages, interior, under)
     if not model.description.radii:
-        stages[:, 0], tile = _run_chain(model.chains[0], layout, image, core)
+        if model.pb:
+            stages[0, 0] = pb_scores(model.pb, image, core)
+        else:
+            stages[:, 0], tile = _run_chain(model.chains[0], model.layout, image, core)
+            interior = tile.score(model.interior, tile.valid, logistic=False) if model.interior else interior
         if model.description.photographs:
             stages = np.where(stages == MASKED, stages, (stages * _frame_fade(core, working)).astype(np.uint8))
-        interior = tile.score(model.interior, tile.valid, logistic=False) if model.interior else interior
         return TileScores(stages[-1], stages, interior, under)
 
+    layout = model.layout
     around = core.grow(layout.step * bool(model.combiners))
     inside, last = around.clip(working), []
     for index, (_, chain, factor) in enumerate(model.layers):

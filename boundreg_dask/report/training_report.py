@@ -45,7 +45,7 @@ def write_training_report(path: UPath, title: str, training: dict[str, Any], mis
     notes = [
         "The labels are split in two, and each half is scored by trees that learned from the other. "
         "The saved model learned from both."
-        if training["settings"]["folds"]
+        if training["settings"].get("folds")
         else "An eighth of the labels is held out.",
         "Imagery of other places or dates will score lower.",
     ]

@@ -32,7 +32,8 @@ from boundreg_dask.io.storage import require_space, write_whole
 from boundreg_dask.io.vectors import EVERYTHING, VectorQuery, read_aoi
 from boundreg_dask.tiling.workers import Workers, job
 from boundreg_dask.training.examples import TILE, Contents, Split, Tile, make_example, prepare_tile
-from boundreg_dask.training.settings import Settings, make_settings
+from boundreg_dask.training.pb.settings import PRESET, PbSettings, make_pb_settings
+from boundreg_dask.training.settings import PRESETS, Settings, make_settings
 
 log = logging.getLogger(__name__)
 _MANY_IMAGES = 80
@@ -41,7 +42,7 @@ _SURROUNDINGS = 96  # working pixels kept around what is labelled
 
 @dataclass(frozen=True)
 class TrainingSet:
-    settings: Settings
+    settings: Settings | PbSettings
     bands: tuple[str, ...]
     scenes: list[Scene]
     labelled: list[Labelled]
@@ -58,12 +59,12 @@ class TrainingSet:
         aoi: Any = None,
     ) -> TrainingSet:
         """Pair and check everything that can be checked without reading pixels."""
-        make_settings(task, preset, changes)
+        _settings(task, preset, changes)
         paired = pair_labels([stem(source) for source in sources], labels, query, isinstance(sources[0], Mosaic))
         by_people = any(isinstance(own, PeopleFile) for own in paired)
         if by_people and task != "boundaries":
             raise InputError(f"{labels} holds people's boundaries. Train on them with --task boundaries.")
-        settings = make_settings(task, preset, changes, photographs=by_people)
+        settings = _settings(task, preset, changes, photographs=by_people)
         found = {source: own for source, own in zip(sources, paired, strict=True) if own is not None}
         bands = in_model_order(min((source.bands for source in found), key=len))
         if len(bands) > MAX_MODEL_BANDS:
@@ -203,6 +204,14 @@ class TrainingSet:
             raise InputError(
                 f"{name} marks too little to learn from and to set some aside. Label more lines, spread over the image."
             )
+
+
+def _settings(task: str, preset: str, changes: Mapping[str, Any], photographs: bool = False) -> Settings | PbSettings:
+    if preset == PRESET:
+        return make_pb_settings(task, changes, photographs)
+    if preset not in PRESETS:
+        raise InputError(f"There is no preset {preset}. Choose from: {', '.join([*PRESETS, PRESET])}.")
+    return make_settings(task, preset, changes, photographs)
 
 
 def _split_by_image(tiles: Sequence[Tile]) -> list[Tile]:

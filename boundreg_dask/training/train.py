@@ -12,20 +12,23 @@ import numpy as np
 from upath import UPath
 
 from boundreg_dask.detection.model import Description, Layer, Layout, LineSettings, Model, Stage, make_layers
-from boundreg_dask.detection.model_file import DAMAGE, Parts
+from boundreg_dask.detection.model_file import Parts
+from boundreg_dask.detection.radiometry import Radiometry
 from boundreg_dask.detection.rescaling import layer_extent
-from boundreg_dask.errors import InputError
+from boundreg_dask.features.planes import Planes
 from boundreg_dask.features.stencil import STENCILS, turned
 from boundreg_dask.io.locks import locked
 from boundreg_dask.io.storage import write_whole
 from boundreg_dask.report.training_report import Miss
 from boundreg_dask.tiling.workers import Workers, job
+from boundreg_dask.training.checkpoints import checkpointed
 from boundreg_dask.training.dataset import TrainingSet, radii_to_score
 from boundreg_dask.training.examples import TILE, Tile
 from boundreg_dask.training.filter_learning import learn_planes
 from boundreg_dask.training.fitting import fit_lesson
 from boundreg_dask.training.lessons import CombiningLesson, InteriorLesson, Lesson, LinesLesson, ScoreMap, View
 from boundreg_dask.training.path_classifier import train_tracer
+from boundreg_dask.training.pb.settings import PbSettings
 from boundreg_dask.training.sampling import count_pixels, store_scores
 from boundreg_dask.training.settings import Settings
 from boundreg_dask.training.validation import Validator
@@ -49,6 +52,8 @@ def train(data: TrainingSet, work_dir: UPath, workers: Workers) -> Trained:
         write_whole(folder / "settings.json", settings.model_dump_json().encode())
         workers.check([*data.paths(), str(folder / "settings.json")])
         tiles, radiometry = data.prepare(folder, workers)
+        if isinstance(settings, PbSettings):
+            return _train_pb(data, settings, tiles, radiometry, folder, workers)
         radii = radii_to_score(tiles, settings)
         planes = learn_planes(tiles, data.bands, settings, work_dir, data.identity() + code_version(), workers)
         reach = int(np.abs(turned(STENCILS[settings.points])).max())
@@ -63,27 +68,62 @@ def train(data: TrainingSet, work_dir: UPath, workers: Workers) -> Trained:
         if settings.task == "centerlines":
             checks = [check._replace(lines=lines) for check in trainer.validator.checks(trainer.latest)]
             tracer, tracing = train_tracer(checks, settings.seed, workers)
-    record = {
-        "version": __version__,
-        "images": len(trainer.examples),
-        "labelled_km2": round(trainer.labelled * settings.resolution**2 / 1e6, 3),
-        "copies": trainer.copies,
-        "settings": settings.model_dump(mode="json", exclude={"origin", "terms"}),
-        "validation": trainer.figures,
-        "tracing": tracing,
-    }
+    record = _record(settings, tiles, trainer.copies, trainer.figures) | {"tracing": tracing}
     description = Description(
-        **settings.model_dump(include={"task", "resolution", "photographs", "steered", "gate", "origin", "terms"}),
-        bands=data.bands,
-        radiometry=radiometry,
+        **_shared_description(data, radiometry, lines),
+        steered=settings.steered,
+        gate=settings.gate,
         logistic=settings.classifies,
         trained_radii=settings.radii,
         radii=radii,
-        lines=lines,
-        region_threshold=round(settings.region_share * lines.threshold, 4) if settings.task == "boundaries" else None,
         training=record,
     )
     return Trained(Model(description, planes, chains, combiners, interior, tracer), misses)
+
+
+def _train_pb(
+    data: TrainingSet,
+    settings: PbSettings,
+    tiles: Sequence[Tile],
+    radiometry: Radiometry,
+    folder: UPath,
+    workers: Workers,
+) -> Trained:
+    from boundreg_dask.training.pb.train import fit_pb, make_sampler, validate_pb  # dask-ml is slow to import
+
+    sampler = make_sampler(data, tiles, settings, workers)
+    pb = fit_pb(settings, sampler, folder)
+    lines, figures, misses = validate_pb(pb, settings, sampler)
+    description = Description(
+        **_shared_description(data, radiometry, lines),
+        steered=False,
+        gate=0,
+        logistic=False,
+        trained_radii=(),
+        radii=(),
+        training=_record(settings, tiles, 0, [figures]),
+    )
+    return Trained(Model(description, Planes(data.bands), (), pb=pb), misses)
+
+
+def _shared_description(data: TrainingSet, radiometry: Radiometry, lines: LineSettings) -> dict[str, Any]:
+    settings = data.settings
+    regions = round(settings.region_share * lines.threshold, 4) if settings.task == "boundaries" else None
+    own = settings.model_dump(include={"task", "resolution", "photographs", "origin", "terms"})
+    return own | {"bands": data.bands, "radiometry": radiometry, "lines": lines, "region_threshold": regions}
+
+
+def _record(
+    settings: Settings | PbSettings, tiles: Sequence[Tile], copies: int, figures: list[dict[str, Any]]
+) -> dict[str, Any]:
+    return {
+        "version": __version__,
+        "images": len({tile.example for tile in tiles}),
+        "labelled_km2": round(sum(tile.contents.labelled for tile in tiles) * settings.resolution**2 / 1e6, 3),
+        "copies": copies,
+        "settings": settings.model_dump(mode="json", exclude={"origin", "terms"}),
+        "validation": figures,
+    }
 
 
 class _Trainer:
@@ -185,15 +225,12 @@ class _Trainer:
         fits: tuple[bool | None, ...],
         label: str,
     ) -> Parts:
-        checkpoint = self.folder / f"{name}.zip"
-        if not checkpoint.exists():
+        def fit() -> Parts:
             views, wanted = self._views(layers, self.copies), self._wanted(lesson, layers, settings.samples)
             stages, span = fit_lesson(lesson, views, wanted, settings, fits, self.workers, label)
-            Parts({"workers": span}, stages).write(checkpoint)
-        try:
-            return Parts.read(checkpoint)
-        except DAMAGE as error:
-            raise InputError(f"The checkpoint {checkpoint} is damaged. Delete it, and train again.") from error
+            return Parts({"workers": span}, stages)
+
+        return checkpointed(self.folder / f"{name}.zip", fit)
 
     def _check(
         self,

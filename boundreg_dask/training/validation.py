@@ -18,6 +18,7 @@ from boundreg_dask.tiling.windows import Window
 from boundreg_dask.tiling.workers import Workers, job
 from boundreg_dask.training.examples import Example, Tile
 from boundreg_dask.training.lessons import ScoreMap
+from boundreg_dask.training.pb.settings import PbSettings
 from boundreg_dask.training.settings import Settings
 
 COARSE = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.85])
@@ -37,7 +38,9 @@ class Check(NamedTuple):
 
 
 class Validator:
-    def __init__(self, tiles: Sequence[Tile], lines: LineSettings, settings: Settings, workers: Workers) -> None:
+    def __init__(
+        self, tiles: Sequence[Tile], lines: LineSettings, settings: Settings | PbSettings, workers: Workers
+    ) -> None:
         usable = [
             tile
             for tile in tiles

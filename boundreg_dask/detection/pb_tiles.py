@@ -1,0 +1,58 @@
+"""Pb on a tile of any size, in blocks that bound the memory of its many planes."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from boundreg_dask.detection.pb import Pb
+from boundreg_dask.detection.rescaling import BaseReader
+from boundreg_dask.detection.tile_features import coverage
+from boundreg_dask.features.filters import trim
+from boundreg_dask.features.measures import MEASURES_REACH, measure
+from boundreg_dask.features.oriented_filters import ORIENTATIONS
+from boundreg_dask.features.pb_cues import Cues
+from boundreg_dask.io.score_store import MASKED, score_bytes
+from boundreg_dask.tiling.windows import Window, crop
+
+_BLOCK = 528  # working pixels
+
+
+def blocks(image: BaseReader, core: Window, halo: int) -> Iterator[tuple[Window, np.ndarray, np.ndarray, np.ndarray]]:
+    """Each block that is not all masked, its base pixels and their validity with the halo, and its coverage."""
+    for block in core.tiles(*(-(-length // -(-length // _BLOCK)) for length in core.shape)):
+        base, valid = image.mirrored(block.grow(halo).scale(2))
+        if (covered := trim(coverage(valid), halo)).any():
+            yield block, base, valid, covered
+
+
+def pb_scores(pb: Pb, image: BaseReader, core: Window) -> np.ndarray:
+    """Score bytes of the greatest Pb over the orientations."""
+    scores = np.full(core.shape, MASKED, np.uint8)
+    for block, base, valid, covered in blocks(image, core, pb.halo):
+        best = score_bytes(np.max(list(pb.oriented(base, valid)), axis=0))
+        crop(scores, core, block)[...] = np.where(covered, best * (covered > 2), MASKED)
+    return scores
+
+
+def oriented_pb(pb: Pb, image: BaseReader, core: Window) -> np.ndarray:
+    """As (orientation, row, column), NaN where masked."""
+    return _stacked(pb.oriented, ORIENTATIONS, image, core, pb.halo)
+
+
+def oriented_features(cues: Cues, image: BaseReader, core: Window) -> np.ndarray:
+    """Every feature of one orientation and then of the next, NaN where masked."""
+
+    def planes(base: np.ndarray, valid: np.ndarray) -> Iterator[np.ndarray]:
+        return (plane for features in cues.features(measure(base, valid)) for plane in features)
+
+    return _stacked(planes, ORIENTATIONS * len(cues.recipe.names), image, core, MEASURES_REACH + cues.reach)
+
+
+def _stacked(
+    planes: Callable[..., Iterator[np.ndarray]], count: int, image: BaseReader, core: Window, halo: int
+) -> np.ndarray:
+    stack = np.full((count, *core.shape), np.nan, np.float32)
+    for block, base, valid, covered in blocks(image, core, halo):
+        for target, plane in zip(crop(stack, core, block), planes(base, valid), strict=True):
+            np.copyto(target, plane, where=covered > 2)
+    return stack

@@ -1,0 +1,17 @@
+"""A step of training that is not done again once its result is in the work folder."""
+
+from collections.abc import Callable
+
+from upath import UPath
+
+from boundreg_dask.detection.model_file import DAMAGE, Parts
+from boundreg_dask.errors import InputError
+
+
+def checkpointed(path: UPath, make: Callable[[], Parts]) -> Parts:
+    if not path.exists():
+        make().write(path)
+    try:
+        return Parts.read(path)
+    except DAMAGE as error:
+        raise InputError(f"The checkpoint {path} is damaged. Delete it, and train again.") from error

@@ -1,0 +1,1 @@
+"""Fitting Martin, Fowlkes and Malik's Pb: textons, localisation and a classifier."""

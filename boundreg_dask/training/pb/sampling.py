@@ -1,0 +1,113 @@
+"""Samples of (pixel, orientation), drawn evenly over the labelled ground, as dask arrays that stay on the workers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import dask
+import dask.array
+import numpy as np
+
+from boundreg_dask.detection.pb import sized_cues
+from boundreg_dask.detection.tile_features import coverage
+from boundreg_dask.features.measures import MEASURES_REACH, Measures, measure
+from boundreg_dask.features.oriented_filters import ORIENTATIONS
+from boundreg_dask.features.pb_cues import Cues
+from boundreg_dask.io.grid import Grid
+from boundreg_dask.io.labels import UNLABELLED
+from boundreg_dask.tiling.windows import crop
+from boundreg_dask.tiling.workers import Workers, job
+from boundreg_dask.training.examples import Tile
+from boundreg_dask.training.pb.labels import label_margin, oriented_labels
+
+_CHUNK = 250_000  # rows
+
+
+class Site(NamedTuple):
+    """A prepared tile, and its image's own grid if the scales are to follow a photograph's diagonal."""
+
+    tile: Tile
+    photograph: Grid | None = None
+
+    def sized(self, cues: Cues) -> Cues:
+        return sized_cues(cues, self.photograph) if self.photograph else cues
+
+    def measures(self, reach: int) -> Measures:
+        return measure(*self.tile.example.image.mirrored(self.tile.window.grow(MEASURES_REACH + reach).scale(2)))
+
+
+class Points(NamedTuple):
+    """The pixels of a tile that are drawn for one orientation."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+
+
+Reader = Callable[[Site, Sequence[Points]], np.ndarray]  # gives a row of values for each point, in order
+
+
+@dataclass(frozen=True)
+class Sampler:
+    sites: Sequence[Site]
+    samples: int
+    label_reach: float
+    seed: int
+    workers: Workers
+
+    def draw(
+        self, read: Reader, label: str | None, most: int | None = None, most_tiles: int | None = None
+    ) -> tuple[Any, Any]:
+        """Rows of values and their labels, from what is not set aside."""
+        count = min(self.samples, most or self.samples)
+        sites = [site for site in self.sites if site.tile.contents.labelled and not _all_aside(site.tile)]
+        sites = sites[:: math.ceil(len(sites) / most_tiles)] if most_tiles else sites
+        share = count / sum(site.tile.contents.labelled for site in sites)
+        shared = {"read": self.workers.share(read), "reach": self.label_reach}
+        jobs = [
+            job(_sample, site=site, count=share * site.tile.contents.labelled, seed=(self.seed, number), **shared)
+            for number, site in enumerate(sites)
+        ]
+        parts = self.workers.keep(jobs, label)
+        shapes = self.workers.run((job(np.shape, a=part) for part in parts), len(parts), None)
+        arrays = [
+            dask.array.from_delayed(dask.delayed(part, pure=False), shape, np.float32)
+            for part, shape in zip(parts, shapes, strict=True)
+        ]
+        table = self.workers.persist(dask.array.concatenate(arrays).rechunk((_CHUNK, -1)))
+        return table[:, :-1], table[:, -1]
+
+
+def some_rows(values: Any, labels: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """At most `count` rows from all over the samples, in memory."""
+    stride = math.ceil(len(labels) / count)
+    rows, marks = dask.compute(values[::stride], labels[::stride])
+    return rows, marks > 0
+
+
+def picked(planes: np.ndarray, points: Points) -> np.ndarray:
+    return planes[:, points.rows, points.columns].T
+
+
+def read_features(cues: Cues, site: Site, points: Sequence[Points]) -> np.ndarray:
+    sized = site.sized(cues)
+    return np.concatenate(list(map(picked, sized.features(site.measures(sized.reach)), points)))
+
+
+def _all_aside(tile: Tile) -> bool:
+    return bool(tile.example.folds(tile.window).all())
+
+
+def _sample(read: Reader, site: Site, count: float, reach: float, seed: tuple[int, int]) -> np.ndarray:
+    example, window, _ = site.tile
+    around = window.grow(label_margin(reach)).clip(example.region)
+    truths = example.read("truth", around.scale(2))
+    labels = crop(oriented_labels((truths > 0) & (truths != UNLABELLED), reach), around, window)
+    known = crop(truths[0] != UNLABELLED, around.scale(2), window.scale(2)) & example.image.read(window.scale(2))[1]
+    pixels = np.flatnonzero((coverage(known) > 2) & ~example.folds(window))
+    random, each = np.random.default_rng(seed), min(math.ceil(count / ORIENTATIONS), len(pixels))
+    points = [Points(*np.divmod(random.choice(pixels, each, replace=False), window.shape[1])) for _ in labels]
+    marks = np.concatenate([plane[own] for plane, own in zip(labels, points, strict=True)])
+    return np.column_stack([read(site, points), marks]).astype(np.float32)

@@ -1,0 +1,66 @@
+"""The settings of the preset `pb`. `docs/pb.md` says what each means."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, get_args
+
+from pydantic import Field, ValidationError, field_validator
+
+from boundreg_dask.classifiers.kinds import ClassifierName
+from boundreg_dask.errors import InputError
+from boundreg_dask.features.pb_cues import MAX_TEXTONS, CueKind, Form, Recipe
+
+PRESET = "pb"
+
+
+class PbSettings(Recipe):
+    task: Literal["boundaries"] = "boundaries"
+    photographs: bool = False
+    resolution: float = Field(1.0, gt=0)
+    textons: int = Field(64, ge=2, le=MAX_TEXTONS)
+    classifier: ClassifierName = "quadratic"
+    samples: int = Field(1_000_000, ge=10_000, le=50_000_000)
+    label_reach: float = Field(2.0, ge=0.75, le=10)  # working pixels
+    ridges: Literal["thin", "suppress"] = "suppress"
+    spur: int = Field(12, ge=0, le=200)
+    speck: int = Field(40, ge=0, le=500)
+    region_share: float = Field(0.9, gt=0, le=1.15)
+    seed: int = Field(0, ge=0, lt=2**31)
+    origin: str = "the user's own labels"
+    terms: str = "not stated"
+
+    # What preparing and validating ask of any settings.
+    radii: ClassVar[tuple[float, ...]] = ()
+    folds: ClassVar[bool] = False
+    stages: ClassVar[int] = 1
+
+    @field_validator("cues", "forms", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        return value.replace(",", " ").split() if isinstance(value, str) else value
+
+    @field_validator("cues", "forms")
+    @classmethod
+    def _each_once(cls, value: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name for name in (*get_args(CueKind), *get_args(Form)) if name in value)
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(**self.model_dump(include=set(Recipe.model_fields)))
+
+
+def make_pb_settings(task: str, changes: Mapping[str, Any], photographs: bool = False) -> PbSettings:
+    """`photographs` is what the labels suggest; a change may overrule it."""
+    if task != "boundaries":
+        raise InputError("The preset pb finds boundaries. Add --task boundaries, or in Python use BoundaryDetector.")
+    if unknown := [name for name in changes if name not in PbSettings.model_fields]:
+        raise InputError(
+            f"The preset pb has no setting {unknown[0]}. Choose from: {', '.join(PbSettings.model_fields)}."
+        )
+    try:
+        settings = PbSettings.model_validate({"photographs": photographs, **changes})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"The setting {problem['loc'][0]} cannot be {problem['input']}. {problem['msg']}.") from None
+    # A photograph's pixel is two base pixels.
+    halved = settings.photographs and "resolution" not in changes
+    return settings.model_copy(update={"resolution": 0.5}) if halved else settings

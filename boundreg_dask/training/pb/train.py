@@ -1,0 +1,71 @@
+"""Training a Pb model. The cues and the classifier are each a checkpoint in the work folder."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from upath import UPath
+
+from boundreg_dask.detection.model import Layer, LineSettings
+from boundreg_dask.detection.model_file import classifier_of, classifier_parts, cue_parts, cues_of
+from boundreg_dask.detection.pb import Pb
+from boundreg_dask.detection.pb_tiles import pb_scores
+from boundreg_dask.features.pb_cues import Cues
+from boundreg_dask.io.images import stem
+from boundreg_dask.report.training_report import Miss
+from boundreg_dask.tiling.workers import Workers, job
+from boundreg_dask.training.checkpoints import checkpointed
+from boundreg_dask.training.dataset import TrainingSet
+from boundreg_dask.training.examples import Tile
+from boundreg_dask.training.lessons import ScoreMap
+from boundreg_dask.training.pb.classifier_fitting import fit_classifier
+from boundreg_dask.training.pb.cue_fitting import fit_localisation, fit_textons
+from boundreg_dask.training.pb.sampling import Sampler, Site, read_features
+from boundreg_dask.training.pb.settings import PbSettings
+from boundreg_dask.training.validation import Validator
+
+log = logging.getLogger(__name__)
+_SCORES = ScoreMap("pb", Layer(0.0, 0, 1.0))
+
+
+def make_sampler(data: TrainingSet, tiles: Sequence[Tile], settings: PbSettings, workers: Workers) -> Sampler:
+    grids = {stem(scene.source): scene.source.grid for scene in data.scenes if scene.photograph}
+    sites = [Site(tile, grids.get(tile.example.name)) for tile in tiles]
+    return Sampler(sites, settings.samples, settings.label_reach, settings.seed, workers)
+
+
+def fit_cues(settings: PbSettings, sampler: Sampler) -> Cues:
+    return fit_localisation(settings.recipe, fit_textons(settings.recipe, settings.textons, sampler), sampler)
+
+
+def fit_pb(settings: PbSettings, sampler: Sampler, folder: UPath) -> Pb:
+    cues = cues_of(checkpointed(folder / "cues.zip", lambda: cue_parts(fit_cues(settings, sampler))))
+
+    def fit() -> Any:
+        rows, labels = sampler.draw(partial(read_features, cues), "sampling")
+        return classifier_parts(fit_classifier(settings.classifier, rows, labels, settings.seed, sampler.workers))
+
+    return Pb(cues, classifier_of(checkpointed(folder / "classifier.zip", fit)))
+
+
+def validate_pb(pb: Pb, settings: PbSettings, sampler: Sampler) -> tuple[LineSettings, dict[str, Any], list[Miss]]:
+    """The lines' best threshold on the labels set aside, their figures there, and the worst misses."""
+    lines = LineSettings(threshold=0.5, spur=settings.spur, speck=settings.speck, ridges=settings.ridges)
+    workers = sampler.workers
+    validator = Validator([site.tile for site in sampler.sites], lines, settings, workers)
+    makers = [job(one.create_scores, regions={_SCORES.name(0): one.region}) for one in validator.examples]
+    workers.run(makers, len(makers), None)
+    sites, shared = [site for site in sampler.sites if site.tile.example in validator.examples], workers.share(pb)
+    workers.run((job(_store_scores, pb=shared, site=site) for site in sites), len(sites), "Pb: scoring")
+    figures: dict[str, Any] = {"step": "Pb"} | validator.measure([_SCORES], True, "Pb")
+    log.info("Pb: F %.3f on the labels set aside.", figures["f"])
+    return lines.at(figures["threshold"]), figures, validator.worst_misses([_SCORES], figures["threshold"])
+
+
+def _store_scores(pb: Pb, site: Site) -> None:
+    example, window, _ = site.tile
+    scores = pb_scores(Pb(site.sized(pb.cues), pb.classifier), example.image, window)
+    example.write(_SCORES.name(0), window, scores, example.region)
