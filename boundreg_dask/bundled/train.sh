@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Train a bundled model again: train.sh roads|fields|boundaries DATA [options of `boundreg-dask train`]
+# Train a bundled model again: train.sh roads|fields|boundaries|pb DATA [options of `boundreg-dask train`]
 # DATA holds massachusetts/train, fields_naip/train and bsds500/{train,val}, each with images/ and labels/.
 set -euo pipefail
 name=$1 data=$(realpath "$2") scratch=$(mktemp -d)
@@ -16,8 +16,9 @@ case $name in
     set -- --set samples=300000 --set copies=1 "$@"
     origin="NAIP aerial images with the field labels of Radix (superlinear-ai/agoro-field-boundary-detector)"
     terms="MIT, copyright 2021 Radix; the imagery is public domain" ;;
-  boundaries)
+  boundaries | pb)
     examples=$scratch task=boundaries
+    if [ "$name" = pb ]; then set -- --preset pb "$@"; fi
     origin="BSDS500 train and val (Martin, Fowlkes, Tal and Malik 2001; Arbeláez, Maire, Fowlkes and Malik 2011), University of California, Berkeley"
     terms="for research and education"
     for kind in images labels; do
