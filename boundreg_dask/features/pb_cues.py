@@ -15,7 +15,7 @@ from boundreg_dask.features.half_discs import half_disc_gradient
 from boundreg_dask.features.localisation import SMALLEST_WINDOW, Parabola, fit_parabola
 from boundreg_dask.features.measures import Measures
 from boundreg_dask.features.oriented_filters import ANGLES, oriented_energy, pair_reach
-from boundreg_dask.features.textons import RESPONSES, texture_responses
+from boundreg_dask.features.textons import sound_textons, texture_responses
 
 CueKind = Literal["energy", "texture", "brightness", "colour"]
 Form = Literal["raw", "smoothed", "localised"]
@@ -117,7 +117,7 @@ class Cues:
 
     def __post_init__(self) -> None:
         scales = np.array([signal.scale for signal in self.recipe.signals])
-        if self.textons.shape[1:] != (RESPONSES,) or not np.isfinite(self.textons).all():
+        if not sound_textons(self.textons):
             raise ValueError("the textons do not match the filters")
         if not ("texture" in self.recipe.cues) <= len(self.textons) <= MAX_TEXTONS:
             raise ValueError("the number of textons is out of range")

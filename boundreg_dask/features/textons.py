@@ -10,6 +10,10 @@ RESPONSES = 2 * len(_ANGLES) + 1
 _FAINT = 0.02  # responses well above this length are compressed
 
 
+def sound_textons(textons: np.ndarray) -> bool:
+    return textons.shape[1:] == (RESPONSES,) and bool(np.isfinite(textons).all())
+
+
 def texture_responses(brightness: np.ndarray, scale: float, margin: int) -> np.ndarray:
     """Even and odd filters at six orientations and a centre-surround one, less `margin` pixels a side."""
     planes = [plane for angle in _ANGLES for plane in quadrature_pair(brightness, scale, angle, margin)]

@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 from upath import UPath
 
 from boundreg_dask.detection.model import Layer, LineSettings
-from boundreg_dask.detection.model_file import classifier_of, classifier_parts, cue_parts, cues_of
+from boundreg_dask.detection.model_file import Parts, classifier_of, classifier_parts, cue_parts, cues_of
 from boundreg_dask.detection.pb import Pb
 from boundreg_dask.detection.pb_tiles import pb_scores
 from boundreg_dask.features.pb_cues import Cues
+from boundreg_dask.features.pb_planes import PB_RECIPE, PB_TEXTONS
 from boundreg_dask.io.images import stem
 from boundreg_dask.report.training_report import Miss
 from boundreg_dask.tiling.workers import Workers, job
@@ -41,10 +43,21 @@ def fit_cues(settings: PbSettings, sampler: Sampler) -> Cues:
     return fit_localisation(settings.recipe, fit_textons(settings.recipe, settings.textons, sampler), sampler)
 
 
+def plane_textons(tiles: Sequence[Tile], seed: int, folder: UPath, workers: Workers) -> np.ndarray:
+    """The dictionary behind the regression detector's planes of the kind `pb`."""
+    usual = PbSettings()
+    sampler = Sampler([Site(tile) for tile in tiles], usual.samples, usual.label_reach, seed, workers)
+
+    def fit() -> Parts:
+        return Parts({}, arrays={"textons": fit_textons(PB_RECIPE, PB_TEXTONS, sampler)})
+
+    return checkpointed(folder / "textons.zip", fit).arrays["textons"]
+
+
 def fit_pb(settings: PbSettings, sampler: Sampler, folder: UPath) -> Pb:
     cues = cues_of(checkpointed(folder / "cues.zip", lambda: cue_parts(fit_cues(settings, sampler))))
 
-    def fit() -> Any:
+    def fit() -> Parts:
         rows, labels = sampler.draw(partial(read_features, cues), "sampling")
         return classifier_parts(fit_classifier(settings.classifier, rows, labels, settings.seed, sampler.workers))
 
