@@ -52,6 +52,16 @@ def test_logistic_regression_finds_the_maximum_likelihood_whatever_the_units():
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
+@pytest.mark.parametrize("name", ["logistic", "quadratic"])
+def test_regression_converges_on_heavy_tails(name):
+    random = np.random.default_rng(5)
+    logs = random.normal(size=(12_000, 2))
+    rows, labels = np.exp(2.5 * logs).astype(np.float32), 1.0 * (random.random(12_000) < expit(logs.sum(axis=1) - 3))
+    found = fit_classifier(name, *lazily(rows, labels), 0, Workers()).probability(rows.T)
+    assert found.mean() == pytest.approx(labels.mean(), abs=1e-3)  # as it must at the optimum
+    assert np.mean((found - labels) ** 2) < labels.var()
+
+
 def test_the_tree_splits_only_cells_with_over_400_of_each_class():
     rows, labels, _ = gated(30_000, 3)
     arrays = fit_scaled("tree", *lazily(rows, labels), 0, Workers()).arrays

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import dask_ml.linear_model
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import PolynomialFeatures
@@ -16,6 +15,7 @@ from boundreg_dask.classifiers.kinds import CLASSIFIERS, Classifier
 from boundreg_dask.errors import InputError
 from boundreg_dask.tiling.workers import Workers
 from boundreg_dask.training.pb.ensembles import BoostedLogistic, CellDensity, MixtureOfExperts
+from boundreg_dask.training.pb.regression import regress
 from boundreg_dask.training.pb.sampling import some_rows
 from boundreg_dask.training.pb.scheduling import best_by_search, scheduled_on
 
@@ -100,14 +100,8 @@ def _tree(samples: _Samples) -> Fitted:
     )
 
 
-def _regress(rows: Any, labels: Any) -> Any:
-    # The rows are scaled already, and dask-ml's own scaling refuses a feature that is constant.
-    model = dask_ml.linear_model.LogisticRegression(solver="newton", max_iter=25, solver_kwargs={"normalize": False})
-    return model.fit(rows, labels)
-
-
 def _logistic(samples: _Samples) -> Fitted:
-    model = _regress(samples.rows.astype(np.float64), samples.labels)
+    model = regress(samples.rows.astype(np.float64), samples.labels)
     return Fitted({"weights": _weights(model)}, lambda rows: model.predict_proba(rows)[:, 1])
 
 
@@ -116,7 +110,7 @@ def _quadratic(samples: _Samples) -> Fitted:
     products = PolynomialFeatures(include_bias=False).fit(np.zeros((1, count)))
     rows = samples.rows.rechunk((50_000, -1)).astype(np.float64)
     rows = rows.map_blocks(products.transform, chunks=(rows.chunks[0], (products.n_output_features_,)), dtype=float)
-    model = _regress(rows, samples.labels.rechunk(50_000))
+    model = regress(rows, samples.labels.rechunk(50_000))
     weights = np.zeros((count, count + 1))
     weights[:, -1], weights[np.triu_indices(count)] = model.coef_[:count], model.coef_[count:]
     arrays = {"weights": weights, "offset": np.array(model.intercept_)}
