@@ -19,16 +19,20 @@ from boundreg_dask.training.pb.settings import PbSettings
 from tests.support.drawing import on_map, write_raster
 from tests.support.results import agreement, contents, differences, printed, read_lines, refusal, succeed
 
-SMALL = {"diagonal": 300, "textons": 8, "samples": 12_000, "texture_scale": 0.02, "label_reach": 1}
+SMALL = {"diagonal": 300, "textons": 8, "samples": 30_000, "texture_scale": 0.02, "label_reach": 1}
+SMALL |= {"cues": "texture"}
 PLOTS = [shapely.box(left, top, left + 90, top + 100) for left in (0, 90, 180) for top in (0, 100)]
 
 
 def patchwork(seed):
-    """Six plots of one mean brightness, which differ only in the direction of their furrows."""
+    """Six plots of one mean brightness, which differ only in the direction of their furrows.
+
+    They run along the axes: slanting ones meet their mirror image at the frame, which Pb takes for a boundary.
+    """
     random = np.random.default_rng(seed)
     rows, columns = np.indices((200, 270))
     numbers = (1 + rows // 100 + 2 * (columns // 90)).astype(np.uint8)
-    furrows = np.sin(np.where((rows // 100 + columns // 90 + seed) % 2, rows + columns, rows - columns) * 0.6)
+    furrows = np.sin(np.where((rows // 100 + columns // 90 + seed) % 2, rows, columns) * 0.85)
     return (128 + 45 * furrows + random.normal(0, 6, (3, *rows.shape))).astype(np.uint8), numbers
 
 
@@ -79,7 +83,7 @@ def test_tiled_equals_untiled(countryside, tmp_path):
 
 def test_every_cue_and_form_is_the_same_for_any_tiling(plots, countryside):
     cues = {"cues": "energy,texture,brightness,colour", "forms": "raw,smoothed,localised", "classifier": "tree"}
-    detector = BoundaryDetector("pb", **SMALL, **cues, workers=1).fit(plots / "a.tif", plots / "b.tif")
+    detector = BoundaryDetector("pb", **SMALL | cues, workers=1).fit(plots / "a.tif", plots / "b.tif")
     image = countryside.pixels[:, :110, :130]
     whole = detector.features(image).compute()
     assert whole.sizes == {"orientation": 12, "feature": 36, "y": 55, "x": 65}
@@ -143,8 +147,8 @@ def as_npy(array):
     ("member", "damage"),
     [
         ("cues/textons.npy", lambda _: as_npy(np.zeros((8, 5)))),
-        ("cues/windows.npy", lambda _: as_npy(np.full(6, 1e6))),
-        ("cues/epsilons.npy", lambda _: as_npy(np.zeros(6))),
+        ("cues/windows.npy", lambda _: as_npy(np.full(3, 1e6))),
+        ("cues/epsilons.npy", lambda _: as_npy(np.zeros(3))),
         ("classifier/weights.npy", lambda old: old[:-4]),
         ("classifier/spread.npy", lambda _: as_npy(np.array([None]))),
         ("model.json", lambda old: json.dumps(json.loads(old) | {"classifier": "oracle"})),

@@ -1,0 +1,1 @@
+"""The study of Martin, Fowlkes and Malik. See `__main__.py`."""
