@@ -37,13 +37,13 @@ class Recipe(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    cues: tuple[CueKind, ...] = Field(("energy", "texture"), min_length=1, max_length=4)
-    forms: tuple[Form, ...] = Field(("smoothed", "localised"), min_length=1, max_length=3)
+    cues: tuple[CueKind, ...] = Field(default=("energy", "texture"), min_length=1, max_length=4)
+    forms: tuple[Form, ...] = Field(default=("smoothed", "localised"), min_length=1, max_length=3)
     roots: bool = True
-    diagonal: float = Field(578.0, ge=SHORTEST_DIAGONAL, le=LONGEST_DIAGONAL)  # working pixels
-    energy_scale: float = Field(0.007, ge=0.005, le=0.02)
-    texture_scale: float = Field(0.015, ge=0.005, le=0.04)
-    texton_scale: float = Field(0.005, ge=0.002, le=0.02)
+    diagonal: float = Field(default=578.0, ge=SHORTEST_DIAGONAL, le=LONGEST_DIAGONAL)  # working pixels
+    energy_scale: float = Field(default=0.007, ge=0.005, le=0.02)
+    texture_scale: float = Field(default=0.015, ge=0.005, le=0.04)
+    texton_scale: float = Field(default=0.005, ge=0.002, le=0.02)
 
     @property
     def signals(self) -> list[Signal]:

@@ -15,16 +15,16 @@ PRESET = "pb"
 class PbSettings(Recipe):
     task: Literal["boundaries"] = "boundaries"
     photographs: bool = False
-    resolution: float = Field(1.0, gt=0)
-    textons: int = Field(64, ge=2, le=MAX_TEXTONS)
+    resolution: float = Field(default=1.0, gt=0)
+    textons: int = Field(default=64, ge=2, le=MAX_TEXTONS)
     classifier: ClassifierName = "quadratic"
-    samples: int = Field(1_000_000, ge=10_000, le=50_000_000)
-    label_reach: float = Field(2.0, ge=0.75, le=10)  # working pixels
+    samples: int = Field(default=1_000_000, ge=10_000, le=50_000_000)
+    label_reach: float = Field(default=2.0, ge=0.75, le=10)  # working pixels
     ridges: Literal["thin", "suppress"] = "suppress"
-    spur: int = Field(12, ge=0, le=200)
-    speck: int = Field(40, ge=0, le=500)
-    region_share: float = Field(0.9, gt=0, le=1.15)
-    seed: int = Field(0, ge=0, lt=2**31)
+    spur: int = Field(default=12, ge=0, le=200)
+    speck: int = Field(default=40, ge=0, le=500)
+    region_share: float = Field(default=0.9, gt=0, le=1.15)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     origin: str = "the user's own labels"
     terms: str = "not stated"
 
