@@ -170,7 +170,8 @@ def _parts(model: Model) -> Parts:
         "stages": {"chains": len(model.chains), "each": model.stage_count, "combiners": len(model.combiners)},
     }
     banks, tracing = [*planes.banks, *filter(None, [planes.context_bank])], tracer_parts(model.tracer)
-    return Parts({**document, **tracing.document}, model.stages, banks, tracing.path_forest)
+    arrays = {} if planes.textons is None else {"planes/textons": planes.textons}
+    return Parts({**document, **tracing.document}, model.stages, banks, tracing.path_forest, arrays)
 
 
 def _model(parts: Parts) -> Model:
@@ -180,7 +181,8 @@ def _model(parts: Parts) -> Model:
     described, counts = parts.document["planes"], parts.document["stages"]
     banks, stages = list(parts.banks), list(parts.stages)
     context_bank = banks.pop() if described["context_bank"] else None
-    planes = Planes(about.bands, tuple(described["kinds"]), bool(described["luv"]), tuple(banks), context_bank)
+    textons = parts.arrays["planes/textons"] if "pb" in described["kinds"] else None
+    planes = Planes(about.bands, tuple(described["kinds"]), bool(described["luv"]), tuple(banks), context_bank, textons)
     chains = tuple(
         tuple(stages.pop(0) for _ in range(counts["each"])) for _ in range(min(counts["chains"], len(stages)))
     )

@@ -152,6 +152,7 @@ class SceneRun:
 
     def _build(self, model: Model, out: OutputGrid, workers: Workers) -> str | None:
         scene, options, staged = self.scene, self.options, self.space.staged
+        model = model.sized_for(scene.source.grid)
         settings = model.description.lines.at(options.threshold)
         timings: dict[str, float] = {}
         with _timed(timings, "preparing"):

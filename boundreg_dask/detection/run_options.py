@@ -65,6 +65,7 @@ class RunOptions:
 
 
 def plan_scene(model: Model, scene: Scene, options: RunOptions, memory: float, threads: int) -> Plan:
+    model = model.sized_for(scene.source.grid)
     try:
         return make_plan(scene.scored, tile_cost(model, scene), memory, threads, options.tiles, options.tile_size)
     except InputError as error:
@@ -92,6 +93,8 @@ def disk_bytes(model: Model, scene: Scene, options: RunOptions) -> tuple[float, 
 def core_seconds(model: Model, scene: Scene) -> float:
     """A rough estimate, from nanoseconds measured on one core of an AMD Zen 5."""
     pixels = occupied_pixels(scene)
+    if model.pb:
+        return (30 * pixels + 90 * len(model.pb.cues.windows) * pixels / math.prod(scene.scale)) * 1e-9
     trees = sum(15 + len(stage.forest.steps) * 2**stage.forest.depth / 130 for stage in model.stages) / 4
     trees += len(model.planes.names) / 4
     trees *= sum(layer.factor**-2 for layer in model.layers) / len(model.chains)

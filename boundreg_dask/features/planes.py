@@ -16,9 +16,11 @@ from boundreg_dask.features.fixed_planes import (
     edge_planes,
 )
 from boundreg_dask.features.measures import MEASURES_REACH, colour_count, measure
+from boundreg_dask.features.pb_planes import PB_NAMES, PB_REACH, PB_TEXTONS, pb_planes
 from boundreg_dask.features.structure import STRUCTURE_REACH, structure
+from boundreg_dask.features.textons import sound_textons
 
-PlaneKind = Literal["basic", "edges", "learned"]
+PlaneKind = Literal["basic", "edges", "pb", "learned"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,7 @@ class Planes:
     luv: bool = False
     banks: tuple[FilterBank, ...] = ()
     context_bank: FilterBank | None = None
+    textons: np.ndarray | None = None  # of the kind `pb`, once they are learned
 
     def __post_init__(self) -> None:
         available = (3 if self.luv else 1) + len(self.bands) - colour_count(len(self.bands))
@@ -35,16 +38,19 @@ class Planes:
             raise ValueError("the filters do not match the bands")
         if self.context_bank and self.context_bank.reach > CONTEXT_REACH:
             raise ValueError("the context filters are too large")
+        if self.textons is not None and (len(self.textons) != PB_TEXTONS or not sound_textons(self.textons)):
+            raise ValueError("the textons do not match the filters")
 
     @property
     def reach(self) -> int:
         """In working pixels."""
-        reaches = [BASIC_REACH, STRUCTURE_REACH, EDGE_REACH * ("edges" in self.kinds)]
+        reaches = [BASIC_REACH, STRUCTURE_REACH, EDGE_REACH * ("edges" in self.kinds), PB_REACH * ("pb" in self.kinds)]
         return MEASURES_REACH + max(reaches + [bank.reach for bank in self.banks])
 
     @property
     def names(self) -> list[str]:
         names = basic_names(self.bands) * ("basic" in self.kinds) + EDGE_NAMES * ("edges" in self.kinds)
+        names += PB_NAMES * ("pb" in self.kinds)
         return names + [f"filter_{number}" for number in range(sum(len(bank.mix) for bank in self.banks))]
 
     def count(self, with_context: bool) -> int:
@@ -63,6 +69,7 @@ class Planes:
         coherence, orientation = structure(measures, margin)
         planes = basic_planes(measures, coherence, margin) if "basic" in self.kinds else []
         planes += edge_planes(measures, margin) if "edges" in self.kinds else []
+        planes += [] if self.textons is None else pb_planes(measures, self.textons, margin)
         if self.banks:
             sources = channels(measures, self.luv)
             planes += [plane for bank in self.banks for plane in bank.planes(sources[bank.channel], margin)]

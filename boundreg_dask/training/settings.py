@@ -20,7 +20,9 @@ class Settings(BaseModel):
     task: Literal["centerlines", "boundaries"] = "centerlines"
     photographs: bool = Field(False, description="Score at the image's own pixels; on for labels from several people")
     resolution: float = Field(1.0, gt=0, description="Metres to a pixel of the base grid")
-    planes: tuple[PlaneKind, ...] = Field(("basic",), min_length=1, description="Any of `basic`, `edges` and `learned`")
+    planes: tuple[PlaneKind, ...] = Field(
+        ("basic",), min_length=1, description="Any of `basic`, `edges`, `pb` and `learned`"
+    )
     filters: int = Field(
         121, ge=6, le=400, description="Learned filters on the image, shared out among channels and scales"
     )

@@ -6,6 +6,7 @@ import hashlib
 import json
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +57,10 @@ def train(data: TrainingSet, work_dir: UPath, workers: Workers) -> Trained:
             return _train_pb(data, settings, tiles, radiometry, folder, workers)
         radii = radii_to_score(tiles, settings)
         planes = learn_planes(tiles, data.bands, settings, work_dir, data.identity() + code_version(), workers)
+        if "pb" in settings.planes:
+            from boundreg_dask.training.pb.train import plane_textons  # dask-ml is slow to import
+
+            planes = replace(planes, textons=plane_textons(tiles, settings.seed, folder, workers))
         reach = int(np.abs(turned(STENCILS[settings.points])).max())
         layout = Layout(planes, reach, settings.steered, not settings.pairs, settings.gate, settings.classifies)
         trainer = _Trainer(tiles, settings, layout, make_layers(settings.radii, radii), folder, workers)

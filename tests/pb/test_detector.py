@@ -179,3 +179,13 @@ def test_wrong_settings_are_refused(plots, tmp_path, options, words):
 def test_only_pb_has_orientations(plots):
     with pytest.raises(InputError, match="Only a Pb model"):
         load("fields").predict_oriented(plots / "a.tif")
+
+
+def test_pbs_cues_serve_the_regression_as_planes(plots, tmp_path):
+    small = {"stages": 1, "trees": 20, "pairs": 40, "probes": 100, "samples": 4000, "copies": 0, "learning_rate": 0.3}
+    trained = BoundaryDetector(planes="pb", **small, workers=1).fit(plots / "a.tif", plots / "b.tif")
+    trained.save(tmp_path / "planes.boundreg")
+    assert trained.validation_[-1]["f"] > 0.8
+    planes = load(tmp_path / "planes.boundreg").features(plots / "a.tif", tile_size=150)
+    assert "tg1" in planes["plane"]
+    np.testing.assert_array_equal(planes, trained.features(plots / "a.tif"))
