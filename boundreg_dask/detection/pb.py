@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ _LEAST_ZOOM = 0.7  # smaller discs hold so few pixels that their histograms diff
 class Pb:
     cues: Cues
     classifier: Classifier
+    on_photograph: bool = False
 
     def __post_init__(self) -> None:
         if self.classifier.feature_count != len(self.cues.recipe.names):
@@ -27,6 +28,10 @@ class Pb:
     def halo(self) -> int:
         return MEASURES_REACH + self.cues.reach
 
+    def sized_for(self, grid: Grid) -> "Pb":
+        """For an image on this grid of its own, if the model learned from photographs."""
+        return replace(self, cues=sized_cues(self.cues, grid), on_photograph=not _is_scene(grid))
+
     def oriented(self, base: np.ndarray, valid: np.ndarray) -> Iterator[np.ndarray]:
         """Pb at each orientation in turn, from base-grid bytes. It leaves off `halo` working pixels a side."""
         return map(self.classifier.probability, self.cues.features(measure(base, valid)))
@@ -34,7 +39,9 @@ class Pb:
 
 def sized_cues(cues: Cues, grid: Grid) -> Cues:
     """A photograph's scales follow its diagonal. An image with a pixel size, or a large one, keeps fixed lengths."""
-    diagonal = math.hypot(*grid.shape)
-    if grid.placed or grid.stated_metres or diagonal > LONGEST_DIAGONAL:
-        return cues
-    return cues.at_diagonal(round(max(diagonal, _LEAST_ZOOM * cues.recipe.diagonal, SHORTEST_DIAGONAL)))
+    least = max(_LEAST_ZOOM * cues.recipe.diagonal, SHORTEST_DIAGONAL)
+    return cues if _is_scene(grid) else cues.at_diagonal(round(max(math.hypot(*grid.shape), least)))
+
+
+def _is_scene(grid: Grid) -> bool:
+    return grid.placed or bool(grid.stated_metres) or math.hypot(*grid.shape) > LONGEST_DIAGONAL

@@ -1,6 +1,8 @@
 """Pb on a tile of any size, in blocks that bound the memory of its many planes."""
 
+import math
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from boundreg_dask.detection.rescaling import BaseReader
 from boundreg_dask.detection.tile_features import coverage
 from boundreg_dask.features.filters import trim
 from boundreg_dask.features.measures import MEASURES_REACH, measure
-from boundreg_dask.features.oriented_filters import ORIENTATIONS
+from boundreg_dask.features.oriented_filters import ANGLES, ORIENTATIONS
 from boundreg_dask.features.pb_cues import Cues
 from boundreg_dask.io.score_store import MASKED, score_bytes
 from boundreg_dask.tiling.windows import Window, crop
@@ -25,24 +27,36 @@ def blocks(image: BaseReader, core: Window, halo: int) -> Iterator[tuple[Window,
             yield block, base, valid, covered
 
 
+def _oriented(pb: Pb, extent: Window, block: Window, base: np.ndarray, valid: np.ndarray) -> Iterator[np.ndarray]:
+    """In a scene, a boundary needs imagery on both sides: a mask's filling or a mirror image has another texture."""
+    around, recipe = block.grow(pb.halo), pb.cues.recipe
+    real, inside = np.zeros(around.shape, bool), around.clip(extent.scale(0.5))
+    crop(real, around, inside)[...] = crop(coverage(valid) > 2, around, inside)
+    depth = min(recipe.texture_scale * recipe.diagonal, pb.halo)
+    for angle, plane in zip(ANGLES, pb.oriented(base, valid), strict=True):
+        down, east = round(depth * math.cos(angle)), round(depth * math.sin(angle))
+        sides = (crop(real, around, block.shift(sign * down, sign * east)) for sign in (1, -1))
+        yield plane if pb.on_photograph else plane * np.logical_and(*sides)
+
+
 def pb_scores(pb: Pb, image: BaseReader, core: Window) -> np.ndarray:
     """Score bytes of the greatest Pb over the orientations."""
     scores = np.full(core.shape, MASKED, np.uint8)
     for block, base, valid, covered in blocks(image, core, pb.halo):
-        best = score_bytes(np.max(list(pb.oriented(base, valid)), axis=0))
+        best = score_bytes(np.max(list(_oriented(pb, image.extent, block, base, valid)), axis=0))
         crop(scores, core, block)[...] = np.where(covered, best * (covered > 2), MASKED)
     return scores
 
 
 def oriented_pb(pb: Pb, image: BaseReader, core: Window) -> np.ndarray:
     """As (orientation, row, column), NaN where masked."""
-    return _stacked(pb.oriented, ORIENTATIONS, image, core, pb.halo)
+    return _stacked(partial(_oriented, pb, image.extent), ORIENTATIONS, image, core, pb.halo)
 
 
 def oriented_features(cues: Cues, image: BaseReader, core: Window) -> np.ndarray:
     """Every feature of one orientation and then of the next, NaN where masked."""
 
-    def planes(base: np.ndarray, valid: np.ndarray) -> Iterator[np.ndarray]:
+    def planes(_: Window, base: np.ndarray, valid: np.ndarray) -> Iterator[np.ndarray]:
         return (plane for features in cues.features(measure(base, valid)) for plane in features)
 
     return _stacked(planes, ORIENTATIONS * len(cues.recipe.names), image, core, MEASURES_REACH + cues.reach)
@@ -53,6 +67,6 @@ def _stacked(
 ) -> np.ndarray:
     stack = np.full((count, *core.shape), np.nan, np.float32)
     for block, base, valid, covered in blocks(image, core, halo):
-        for target, plane in zip(crop(stack, core, block), planes(base, valid), strict=True):
+        for target, plane in zip(crop(stack, core, block), planes(block, base, valid), strict=True):
             np.copyto(target, plane, where=covered > 2)
     return stack

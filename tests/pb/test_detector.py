@@ -25,14 +25,11 @@ PLOTS = [shapely.box(left, top, left + 90, top + 100) for left in (0, 90, 180) f
 
 
 def patchwork(seed):
-    """Six plots of one mean brightness, which differ only in the direction of their furrows.
-
-    They run along the axes: slanting ones meet their mirror image at the frame, which Pb takes for a boundary.
-    """
+    """Six plots of one mean brightness, which differ only in the direction of their furrows."""
     random = np.random.default_rng(seed)
     rows, columns = np.indices((200, 270))
     numbers = (1 + rows // 100 + 2 * (columns // 90)).astype(np.uint8)
-    furrows = np.sin(np.where((rows // 100 + columns // 90 + seed) % 2, rows, columns) * 0.85)
+    furrows = np.sin((rows + np.where((rows // 100 + columns // 90 + seed) % 2, columns, -columns)) * 0.6)
     return (128 + 45 * furrows + random.normal(0, 6, (3, *rows.shape))).astype(np.uint8), numbers
 
 
@@ -68,6 +65,16 @@ def test_a_fit_on_a_cluster_gives_the_model_of_a_fit_here(plots, tmp_path):
     assert any("localiser" in name for name in tasks)
     assert any("centers_dense" in name for name in tasks)
     np.testing.assert_allclose(oriented, load(plots / "pb.boundreg").predict_oriented(plots / "a.tif"), atol=1e-3)
+
+
+def test_neither_the_frame_nor_a_masks_rim_is_a_boundary(tmp_path):
+    rows, columns = np.indices((200, 260))
+    furrows = np.sin(np.where(columns < 150, columns + rows, columns - rows) * 0.45)
+    pixels = (128 + 45 * furrows + np.random.default_rng(0).normal(0, 6, (3, 200, 260))).astype(np.uint8)
+    image, pb = write_raster(tmp_path / "in.tif", pixels, mask=np.hypot(rows - 200, columns) > 80), load("pb")
+    score = pb.predict(image)["score"].to_numpy()[0]
+    assert score[10:-10, 150].min() > 0.8
+    assert np.nanmax(score[:, np.abs(columns[0] - 150) > 12]) < pb.threshold_
 
 
 def test_tiled_equals_untiled(countryside, tmp_path):

@@ -80,5 +80,5 @@ def validate_pb(pb: Pb, settings: PbSettings, sampler: Sampler) -> tuple[LineSet
 
 def _store_scores(pb: Pb, site: Site) -> None:
     example, window, _ = site.tile
-    scores = pb_scores(Pb(site.sized(pb.cues), pb.classifier), example.image, window)
+    scores = pb_scores(pb.sized_for(site.photograph) if site.photograph else pb, example.image, window)
     example.write(_SCORES.name(0), window, scores, example.region)
