@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, ClassVar, Self
 
 import xarray
@@ -25,12 +25,13 @@ from boundreg_dask.io.ingest import ingest_to
 from boundreg_dask.io.lazy import open_image as open_image
 from boundreg_dask.io.storage import PathLike, claim, locate
 from boundreg_dask.io.vectors import VectorQuery
+from boundreg_dask.report.notebook_views import Folders, model_view
 from boundreg_dask.report.training_report import write_training_report
 from boundreg_dask.tiling.workers import Workers, open_workers
 from boundreg_dask.training.dataset import TrainingSet
 from boundreg_dask.training.pb.settings import PRESET, PbSettings
 from boundreg_dask.training.settings import Settings
-from boundreg_dask.training.train import train
+from boundreg_dask.training.train import train, tune
 
 
 class Detector(BaseEstimator):
@@ -61,6 +62,7 @@ class Detector(BaseEstimator):
         points: int | None = None,
         probes: int | None = None,
         pairs: int | None = None,
+        keep: int | None = None,
         refresh: int | None = None,
         stages: int | None = None,
         trees: int | None = None,
@@ -70,12 +72,14 @@ class Detector(BaseEstimator):
         feature_share: float | None = None,
         loss: str | None = None,
         samples: int | None = None,
+        busy: float | None = None,
         copies: int | None = None,
         folds: bool | None = None,
         sharpness: float | None = None,
         target_reach: float | None = None,
         people: str | None = None,
         gate: float | None = None,
+        sparse: bool | None = None,
         radii: Sequence[float] | None = None,
         radius_range: tuple[float, float] | None = None,
         combine: bool | None = None,
@@ -126,22 +130,53 @@ class Detector(BaseEstimator):
         `work_dir` keeps checkpoints, and on a cluster must be a place that every worker sees. `report` names an HTML
         file for the precision-recall curve and the worst misses.
         """
-        changes = {
-            name: value
-            for name, value in self.get_params().items()
-            if name in Settings.model_fields | PbSettings.model_fields and value is not None
-        }
-        query = VectorQuery(layer, where, width_field)
-        data = TrainingSet.of(open_sources(images), labels, self.task, self.preset, changes, query, aoi)
+        data = self._training_set(images, labels, VectorQuery(layer, where, width_field), aoi)
+        with self._working_in(work_dir) as (folder, workers):
+            self.model_, misses = train(data, folder, workers)
+        if report is not None:
+            write_training_report(locate(report), "Training", self.model_.description.training, misses)
+        return self
+
+    def tune(
+        self,
+        images: Any,
+        labels: Any,
+        grid: Mapping[str, Sequence[Any]],
+        *,
+        stage: int = 1,
+        aoi: Any = None,
+        layer: str | None = None,
+        where: str | None = None,
+        width_field: str | None = None,
+        work_dir: PathLike | None = None,
+    ) -> Any:
+        """Try a grid of `trees`, `depth`, `learning_rate`, `l2` and `feature_share` on one stage's samples.
+
+        The stages before it are trained first. Returns dask-ml's fitted `GridSearchCV`, whose `best_params_` suit
+        `set_params`. The other arguments are those of `fit`.
+        """
+        data = self._training_set(images, labels, VectorQuery(layer, where, width_field), aoi)
+        with self._working_in(work_dir) as (folder, workers):
+            return tune(data, grid, stage, folder, workers)
+
+    def _training_set(self, images: Any, labels: Any, query: VectorQuery, aoi: Any) -> TrainingSet:
+        known = Settings.model_fields | PbSettings.model_fields
+        changes = {name: value for name, value in self.get_params().items() if name in known and value is not None}
+        return TrainingSet.of(open_sources(images), labels, self.task, self.preset, changes, query, aoi)
+
+    @contextmanager
+    def _working_in(self, work_dir: PathLike | None) -> Iterator[tuple[UPath, Workers]]:
         with ExitStack() as stack:
             workers = stack.enter_context(self._workers())
             # A cluster is likelier to share the current folder than this machine's folder for temporary files.
             place = "." if workers.client else None
             folder = work_dir or stack.enter_context(tempfile.TemporaryDirectory(prefix=".boundreg-", dir=place))
-            self.model_, misses = train(data, locate(folder), workers)
-        if report is not None:
-            write_training_report(locate(report), "Training", self.model_.description.training, misses)
-        return self
+            yield locate(folder), workers
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        if not hasattr(self, "model_"):
+            return super()._repr_mimebundle_(**options)
+        return {"text/plain": repr(self), "text/html": model_view(self.info())}
 
     @property
     def threshold_(self) -> float:
@@ -211,7 +246,7 @@ class Detector(BaseEstimator):
         )
         sources = open_sources(images)
         with self._workers() as workers:
-            return run_images(model, sources, locate(out), names_several(images), options, workers)
+            return Folders(run_images(model, sources, locate(out), names_several(images), options, workers))
 
 
 class CenterlineDetector(Detector):

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Train a bundled model again: train.sh roads|fields|boundaries|pb DATA [options of `boundreg-dask train`]
+# Train a bundled model again: train.sh roads|roads-accurate|fields|boundaries|pb DATA [options of `boundreg-dask train`]
 # DATA holds massachusetts/train, fields_naip/train and bsds500/{train,val}, each with images/ and labels/.
 set -euo pipefail
 name=$1 data=$(realpath "$2") scratch=$(mktemp -d)
@@ -7,7 +7,8 @@ shift 2
 trap 'rm -rf "$scratch"' EXIT
 
 case $name in
-  roads)
+  roads | roads-accurate)
+    [ "$name" = roads ] || set -- --preset accurate --set copies=2 "$@"
     examples=$data/massachusetts/train task=centerlines
     origin="Massachusetts Roads (Mnih 2013), from MassGIS imagery and OpenStreetMap"
     terms="no licence stated" ;;

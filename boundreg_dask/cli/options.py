@@ -41,7 +41,13 @@ working = _together(
 )
 aoi = click.option("--aoi", metavar="FILE", help="Polygons, in any CRS, to keep within.")
 planning = _together(
-    click.option("-m", "--model", default="roads", show_default=True, help="A bundled model, or a file from `train`."),
+    click.option(
+        "-m",
+        "--model",
+        default="roads",
+        show_default=True,
+        help="roads, roads-accurate, fields, boundaries, pb, or a file from `train`.",
+    ),
     click.option(
         "--tiles/--no-tiles", default=True, help="Work in tiles (the default), or on the whole image at once."
     ),

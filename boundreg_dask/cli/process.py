@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import warnings
 from typing import Any
 
@@ -50,6 +51,7 @@ class Commands(click.Group):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         # Importing makes a great many objects and no garbage, and collecting it all at exit takes long.
         gc.set_threshold(100_000)
+        os.environ.setdefault("OGR_SQLITE_SYNCHRONOUS", "OFF")  # a GeoPackage is synced once, before it gets its name
         try:
             return super().__call__(*arguments, **options)
         finally:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from boundreg_dask.detection.pb import Pb, sized_cues
+from boundreg_dask.detection.pb import Pb
 from boundreg_dask.detection.radiometry import Radiometry
 from boundreg_dask.errors import InputError
 from boundreg_dask.features.context_planes import CONTEXT_REACH
@@ -90,6 +90,7 @@ class Description(Frozen):
     radiometry: Radiometry
     steered: bool
     gate: float = Field(ge=0, lt=1)
+    sparse: bool = False  # the trees score a lattice of a quarter of the pixels
     logistic: bool  # the trees sum to log-odds, and not to the score itself
     trained_radii: tuple[Radius, ...]  # one for each chain; none in a single-scale model
     radii: tuple[Radius, ...] = Field(max_length=40)
@@ -118,11 +119,17 @@ class Layout:
     """How every stage of a model reads a tile."""
 
     planes: Planes
-    reach: int
+    stencil_reach: int
     steered: bool
     plain: bool  # no feature combines two points
     gate: float
     logistic: bool
+    sparse: bool = False
+
+    @property
+    def reach(self) -> int:
+        """How far from a pixel its score reads the planes."""
+        return self.stencil_reach + self.sparse
 
     @property
     def step(self) -> int:
@@ -169,7 +176,7 @@ class Model:
         """The model for an image on this grid of its own. Only Pb on photographs depends on it."""
         if not (self.pb and self.description.photographs):
             return self
-        return replace(self, pb=replace(self.pb, cues=sized_cues(self.pb.cues, grid)))
+        return replace(self, pb=self.pb.sized_for(grid))
 
     @property
     def stage_count(self) -> int:
@@ -188,7 +195,7 @@ class Model:
     def layout(self) -> Layout:
         about, features = self.description, [stage.features for stage in self.stages]
         reach, plain = max(one.reach for one in features), all(one.plain for one in features)
-        return Layout(self.planes, reach, about.steered, plain, about.gate, about.logistic)
+        return Layout(self.planes, reach, about.steered, plain, about.gate, about.logistic, about.sparse)
 
     @property
     def halo(self) -> int:

@@ -12,6 +12,7 @@ from boundreg_dask.detection.block_edges import block_edges
 from boundreg_dask.detection.model import LineSettings, Tracer
 from boundreg_dask.detection.surface import score_window
 from boundreg_dask.detection.tracing import Traced, trace_block
+from boundreg_dask.errors import InputError
 from boundreg_dask.io.area import Area
 from boundreg_dask.io.geopackage import Table
 from boundreg_dask.io.grid import Grid
@@ -20,6 +21,7 @@ from boundreg_dask.io.network_file import network_tables
 from boundreg_dask.io.network_graph import routing_graph, undirected_graph
 from boundreg_dask.io.storage import PathLike
 from boundreg_dask.lines.joining import Edge, join_pieces
+from boundreg_dask.report.notebook_views import network_view
 from boundreg_dask.tiling.windows import Window
 from boundreg_dask.tiling.workers import Workers, job
 
@@ -77,13 +79,26 @@ class Network:
     lines: Table
     nodes: Table
     crs: str | None
+    in_pixels: bool = False  # the image had no transform, so y runs down
 
     @classmethod
-    def of(cls, edges: Iterator[Edge], base: Grid, with_widths: bool = False) -> Network:
-        return cls(*joined_tables(network_tables(edges, base, with_widths)), base.crs)
+    def of(cls, edges: Iterator[Edge], base: Grid, with_widths: bool = False, placed: bool = True) -> Network:
+        return cls(*joined_tables(network_tables(edges, base, with_widths)), base.crs, not placed)
 
     def __repr__(self) -> str:
         return f"<Network of {len(self.lines['length']):,} lines, {self.lines['length'].sum() / 1000:,.1f} km>"
+
+    def _repr_html_(self) -> str:
+        return network_view(self.lines, self.nodes, Grid((1, 1), crs=self.crs).describe_crs(), self.in_pixels)
+
+    def explore(self, **options: Any) -> Any:
+        """The lines on an interactive map. It fetches Leaflet and, unless `tiles=None`, OpenStreetMap's tiles.
+
+        The options are those of `GeoDataFrame.explore`.
+        """
+        if self.crs is None or not len(self.lines["length"]):
+            raise InputError("A map needs lines with a CRS. Use `plot.overlay`, or state one with open_image(crs=).")
+        return self.to_geopandas().explore(**{"color": "#e6007e", "style_kwds": {"weight": 3}} | options)
 
     def to_geopandas(self, layer: str = "lines") -> Any:
         """The layer `lines` or `nodes`, as in `lines.gpkg`."""

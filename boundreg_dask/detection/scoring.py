@@ -76,13 +76,14 @@ def score_scene(
     area, grid = scene.scored_area, PreviewGrid.covering(store.extent)
     tiles = occupied(scene, store.extent, plan.side, (0.5 / scene.scale[0], 0.5 / scene.scale[1]), area)
     shared = {"model": workers.share(model), "store": store, "grid": grid, "all_stages": all_stages}
+    worth_marking = len(tiles) > 1 or grid.stride > 0  # a small image is scored as quickly as its mark is written
     jobs = (
         job(
             _score,
             image=image.part(tile_input(model, core, image.extent)),
             core=core,
             area=area.near(core),
-            mark=marks / f"{core.name}.npz",
+            mark=marks / f"{core.name}.npz" if worth_marking else None,
             **shared,
         )
         for core in tiles
@@ -99,25 +100,31 @@ def _score(
     core: Window,
     area: Area,
     store: ScoreStore,
-    mark: UPath,
+    mark: UPath | None,
     grid: PreviewGrid,
     all_stages: bool,
 ) -> np.ndarray:
     arrays = {name: store.array(name) for name in stored_arrays(model, all_stages)}
-    try:
-        with np.load(io.BytesIO(mark.read_bytes())) as earlier:
-            if earlier["checksum"] == _checksum(store.read(core, name) for name in arrays):
-                return earlier["preview"]
-    except (FileNotFoundError, DamagedStore, zipfile.BadZipFile, ValueError, EOFError, KeyError):
-        pass  # not scored yet, or damaged since
+    if mark and (earlier := _earlier_preview(mark, (store.read(core, name) for name in arrays))) is not None:
+        return earlier
     scores = score_tile(model, BaseReader(image.read, image.extent), core)
     layers = {name: np.where(area.mask(core), getattr(scores, name), np.uint8(MASKED)) for name in arrays}
     for name, array in arrays.items():
         array[store.place(core)] = layers[name]
     piece = grid.piece(core, scores.base, layers["score"].max(axis=0))
-    np.savez(content := io.BytesIO(), checksum=_checksum(layers.values()), preview=piece)
-    write_whole(mark, content.getvalue())
+    if mark:
+        np.savez(content := io.BytesIO(), checksum=_checksum(layers.values()), preview=piece)
+        write_whole(mark, content.getvalue())
     return piece
+
+
+def _earlier_preview(mark: UPath, layers: Iterable[np.ndarray]) -> np.ndarray | None:
+    """None if the tile is not scored yet, or has been damaged since."""
+    try:
+        with np.load(io.BytesIO(mark.read_bytes())) as earlier:
+            return earlier["preview"] if earlier["checksum"] == _checksum(layers) else None
+    except (FileNotFoundError, DamagedStore, zipfile.BadZipFile, ValueError, EOFError, KeyError):
+        return None
 
 
 def _checksum(layers: Iterable[np.ndarray]) -> int:

@@ -17,7 +17,7 @@ from boundreg_dask.features.resampling import resample, taps
 from boundreg_dask.io.area import Area
 from boundreg_dask.io.score_store import MASKED, score_levels
 from boundreg_dask.lines.chains import Chains, find_chains
-from boundreg_dask.lines.crests import crest_curves, crest_reach
+from boundreg_dask.lines.crests import PASSES, crest_curves, crest_reach
 from boundreg_dask.lines.curves import Curves
 from boundreg_dask.lines.suppression import local_maxima
 from boundreg_dask.lines.thinning import blobs, thin
@@ -27,6 +27,7 @@ BLOCK = 2048  # base pixels
 BLUR, _SURROUNDINGS = 0.8, 1.65  # sigmas, in working pixels
 _PROMINENCE = 1.005  # a crest stands this much above its surroundings
 _MARGIN = radius(_SURROUNDINGS)
+_MIRRORED = PASSES + 3 + _MARGIN  # working pixels beyond the image's edge, from which thinning can still reach it
 _FAINTEST = 0.015  # suppression keeps maxima down to this score
 
 
@@ -61,7 +62,7 @@ def score_window(block: Window, settings: LineSettings) -> Window:
 
 class Surface:
     def __init__(self, scores: Scores, block: Window, settings: LineSettings) -> None:
-        wanted = score_window(block, settings)
+        wanted = score_window(block, settings).clip(scores.extent.grow(_MIRRORED))
         inside = wanted.clip(scores.extent)
         stored = mirror(scores.read(inside), inside, wanted)
         self._working = wanted.grow(-_MARGIN)

@@ -7,12 +7,14 @@ import numpy as np
 from boundreg_dask.detection.model import Layout, Stage
 from boundreg_dask.features.context_planes import CONTEXT_REACH, context_planes, root_bytes
 from boundreg_dask.features.filters import trim
+from boundreg_dask.features.lattice import filled_in, lattice_around
 from boundreg_dask.features.stencil import FeatureSet, poses, turned
 from boundreg_dask.forest import kernel
 from boundreg_dask.forest.rows import RowStack
 from boundreg_dask.io.score_store import FULL, MASKED, score_bytes, score_levels
 from boundreg_dask.tiling.windows import Window, crop, mirror
 
+_NEAR_A_CREST = round(0.2 * FULL)
 _HALFWAY = (np.arange(FULL) + 0.5) / FULL
 _LOG_ODDS = np.log(_HALFWAY / (1 - _HALFWAY)).round(5).astype(np.float32)  # where each byte of a probability ends
 
@@ -41,9 +43,10 @@ class Probes:
         layout: Layout,
     ) -> None:
         self.window, self._first_window, self._frame, self._layout = window, window, window.grow(layout.reach), layout
-        self._stack = (RowStack if layout.plain and not layout.steered else kernel.PlaneStack)(room, self._frame.shape)
+        in_rows = layout.plain and not (layout.steered or layout.sparse)
+        self._stack = (RowStack if in_rows else kernel.PlaneStack)(room, self._frame.shape)
         self._stack.put(0, planes)
-        self._orientation, self._covered = trim(orientation, layout.reach), covered
+        self._orientation, self._covered = orientation, covered
         self.open = self.valid  # the pixels that the next stage scores
 
     @property
@@ -58,23 +61,47 @@ class Probes:
             return chosen, top, left, np.column_stack([table[:, 0], stencil[table[:, 1], 0]])
         pose = np.zeros(chosen.shape, np.uint8)
         if self._layout.steered:
-            pose = poses(self._orientation, self.window.top + turn // 2, self.window.left + turn)
+            orientation = trim(self._orientation, self._layout.reach)
+            pose = poses(orientation, self.window.top + turn // 2, self.window.left + turn)
         return self._stack, kernel.Pixels(chosen, pose, top, left), stencil, table
 
     def sample(self, features: FeatureSet, chosen: np.ndarray, turn: int = 0) -> tuple[np.ndarray, np.ndarray]:
         gather = self._stack.gather if isinstance(self._stack, RowStack) else kernel.gather
         return gather(*self._call(features, chosen, turn))
 
-    def score(self, stage: Stage, chosen: np.ndarray, turn: int = 0, logistic: bool | None = None) -> np.ndarray:
-        """Score bytes: 0 where not chosen, and MASKED where no pixel is valid."""
-        predict = self._stack.predict if isinstance(self._stack, RowStack) else kernel.predict
-        prediction = predict(*self._call(stage.features, chosen, turn), stage.forest)  # type: ignore[call-arg]
-        if self._layout.logistic if logistic is None else logistic:
-            scores = np.searchsorted(_LOG_ODDS, prediction).astype(np.uint8) * chosen
+    def score(
+        self, stage: Stage, chosen: np.ndarray, turn: int = 0, logistic: bool | None = None, final: bool = False
+    ) -> np.ndarray:
+        """Score bytes: 0 where not chosen, and MASKED where no pixel is valid.
+
+        A lattice would pull a line towards its own points, so a `final` score is exact around the crests.
+        """
+        logistic = self._layout.logistic if logistic is None else logistic
+        if not self._layout.sparse:
+            scores = self._bytes(self._call(stage.features, chosen, turn), stage, logistic) * chosen
         else:
-            scores = score_bytes(prediction)
+            lattice = self._bytes(self._lattice_call(stage.features, chosen, turn), stage, logistic)
+            scores = filled_in(lattice, *self.window[:2], chosen.shape) * chosen
+            if final:
+                high = scores > _NEAR_A_CREST
+                high[self.window.top % 2 :: 2, self.window.left % 2 :: 2] = False  # these are exact already
+                np.copyto(scores, self._bytes(self._call(stage.features, high, turn), stage, logistic), where=high)
         scores[crop(self._covered, self._first_window, self.window) == 0] = MASKED
         return scores
+
+    def _bytes(self, call: tuple, stage: Stage, logistic: bool) -> np.ndarray:
+        predict = self._stack.predict if isinstance(self._stack, RowStack) else kernel.predict
+        prediction = predict(*call, stage.forest)  # type: ignore[call-arg]
+        return np.searchsorted(_LOG_ODDS, prediction).astype(np.uint8) if logistic else score_bytes(prediction)
+
+    def _lattice_call(self, features: FeatureSet, chosen: np.ndarray, turn: int) -> tuple:
+        """As `_call`, for the lattice around the chosen pixels. It may reach one pixel outside the window."""
+        (top, left), reach = self.window[:2], self._layout.reach
+        wanted = lattice_around(chosen, top, left)
+        orientation = self._orientation[reach - top % 2 :: 2, reach - left % 2 :: 2][: len(wanted), : wanted.shape[1]]
+        pose = poses(orientation, top // 2 + turn // 2, left // 2 + turn) * self._layout.steered
+        corner = top - top % 2 - self._frame.top, left - left % 2 - self._frame.left
+        return self._stack, kernel.Pixels(wanted, pose, *corner, 2), turned(features.points), features.table
 
 
 class TileFeatures(Probes):
@@ -91,7 +118,7 @@ class TileFeatures(Probes):
         context = layout.planes.of_score(score_levels(mirror(scores, have, window.grow(layout.step))))
         corner = window.grow(layout.reach).within(self._frame)
         self._stack.put(layout.planes.count(with_context=False), context.planes, corner.top, corner.left)
-        self.window, self._orientation = window, trim(context.orientation, layout.reach)
+        self.window, self._orientation = window, context.orientation
         self.open = self.valid & (trim(context.line, layout.reach) >= layout.gate)
 
 

@@ -62,7 +62,7 @@ def score_tile(model: Model, image: BaseReader, core: Window) -> TileScores:
         return TileScores(stages[-1], stages, interior, under)
     probes = layer_probes(mirror(np.stack(last), inside, around), covered, core, layout)
     return TileScores(
-        np.stack([probes.score(stage, probes.open) for stage in model.combiners]), stages, interior, under
+        np.stack([probes.score(stage, probes.open, final=True) for stage in model.combiners]), stages, interior, under
     )
 
 
@@ -82,7 +82,7 @@ def _run_chain(
     windows = [core.grow(later * layout.step).clip(image.extent.scale(0.5)) for later in reversed(range(len(chain)))]
     tile, scores = TileFeatures(*image.mirrored(base_window(windows[0], layout)), windows[0], layout), []
     for index, stage in enumerate(chain):
-        latest = tile.score(stage, tile.open)
+        latest = tile.score(stage, tile.open, final=index + 1 == len(chain))
         scores.append(crop(latest, windows[index], core))
         if index + 1 < len(chain):
             tile.add_context(latest, windows[index], windows[index + 1])

@@ -33,6 +33,10 @@ def turned(points: np.ndarray) -> np.ndarray:
     return np.rint(np.stack([rows, columns], axis=-1)).astype(np.int64)
 
 
+def reach_of(points: np.ndarray) -> int:
+    return int(np.abs(turned(points)).max())
+
+
 def poses(orientation: np.ndarray, top: int, left: int) -> np.ndarray:
     """Give the pixels of each 2 x 2 block the four poses that their orientation allows.
 
@@ -69,4 +73,4 @@ class FeatureSet:
 
     @property
     def reach(self) -> int:
-        return int(np.abs(turned(self.points)).max())
+        return reach_of(self.points)

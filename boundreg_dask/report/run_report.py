@@ -55,7 +55,7 @@ def write_run_report(
             "threshold": f"{record['lines']['threshold']:.3g}",
             **work,
         },
-        "Timings": {phase: f"{seconds:.1f} s" for phase, seconds in timings.items()},
+        "Timings": {phase: f"{seconds:.2f} s" for phase, seconds in timings.items()},
     }
     notes = [note[0].upper() + note[1:] + "." for note in image["notes"]]
     if drawn < len(lengths):

@@ -39,24 +39,8 @@ def fit_lesson(
     """`wanted` holds how many samples to draw from each view, near lines and away from them."""
     each = settings.refresh or settings.trees
     trees = [min(each, settings.trees - done) for done in range(0, settings.trees, each)]
-    random = np.random.default_rng([settings.seed, lesson.stage])
-    rounds = [
-        draw_features(STENCILS[settings.points], lesson.plane_count, settings.pairs, random, settings.probes)
-        for _ in trees
-    ]
+    rounds, drawn = _draw(lesson, views, wanted, len(trees), settings, workers, label)
     widths = [len(features.table) for features in rounds]
-    if workers.client is None:
-        _check_memory(wanted.sum(), widths, settings, workers)
-    shared = {"lesson": workers.share(lesson), "rounds": workers.share(rounds)}
-    drawn = workers.keep(
-        [
-            job(draw_samples, view=view, wanted=own, **shared)
-            for view, own in zip(views, wanted, strict=True)
-            if own.any()
-        ],
-        f"{label}: sampling",
-    )
-
     features = FeatureSet(rounds[0].points, np.vstack([one.table for one in rounds]))
     outputs, stages, spans = len(lesson.outputs(views[0].layer)), [], []
     with progress_bar(outputs * len(fits) * settings.trees, f"{label}: fitting", workers.progress) as bar:
@@ -82,6 +66,38 @@ def fit_lesson(
                 for own in zip(*grown, strict=True)
             ]
     return Fitted(stages, min(spans))
+
+
+def lesson_samples(
+    lesson: Lesson, views: Sequence[View], wanted: np.ndarray, settings: Settings, workers: Workers
+) -> list[Any]:
+    """A job for each tile's `Samples`, with the features that a first round of trees would get."""
+    (features,), drawn = _draw(lesson, views, wanted, 1, settings, workers, "tuning")
+    tiles = [{"drawn": tile, "number": 0, "starts": None} for tile in drawn]
+    plan = Round(settings, settings.trees, len(features.table), (None,))
+    columns = _best_columns(tiles, 0, wanted.sum(), plan, workers)
+    return [job(_samples, **tile, output=0, columns=columns) for tile in tiles]
+
+
+def _draw(
+    lesson: Lesson,
+    views: Sequence[View],
+    wanted: np.ndarray,
+    count: int,
+    settings: Settings,
+    workers: Workers,
+    label: str,
+) -> tuple[list[FeatureSet], list[Any]]:
+    """The features of so many rounds, and each tile's samples of them, which stay on the workers."""
+    random, points = np.random.default_rng([settings.seed, lesson.stage]), STENCILS[settings.points]
+    rounds = [draw_features(points, lesson.plane_count, settings.pairs, random, settings.probes) for _ in range(count)]
+    if workers.client is None:
+        _check_memory(wanted.sum(), [len(features.table) for features in rounds], settings, workers)
+    shared = {"lesson": workers.share(lesson), "rounds": workers.share(rounds)}
+    jobs = [
+        job(draw_samples, view=view, wanted=own, **shared) for view, own in zip(views, wanted, strict=True) if own.any()
+    ]
+    return rounds, workers.keep(jobs, f"{label}: sampling")
 
 
 def _stage(features: FeatureSet, forest: Forest) -> Stage:
@@ -110,11 +126,12 @@ def _trial_step(samples: float) -> int:
 
 def _check_memory(samples: float, widths: Sequence[int], settings: Settings, workers: Workers) -> None:
     fitted = max(min(max(widths), settings.keep or max(widths)), max(widths) / _trial_step(samples))
-    needed, memory = samples * (sum(widths) + BYTES_PER_CELL * fitted), workers.memory_per_thread() * workers.threads
+    held = 1.5 * sum(widths)  # with what the allocator loses between the tiles' matrices
+    needed, memory = samples * (held + BYTES_PER_CELL * fitted), workers.memory_per_thread() * workers.threads
     if needed > memory:
         raise InputError(
             f"A fit needs about {needed / 1e9:.1f} GB of memory, and there is {memory / 1e9:.1f} GB. "
-            f"--set samples={math.floor(memory / (sum(widths) + BYTES_PER_CELL * max(widths)))} fits."
+            f"--set samples={math.floor(memory / (held + BYTES_PER_CELL * max(widths)))} fits."
         )
 
 

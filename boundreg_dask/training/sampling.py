@@ -12,6 +12,7 @@ from boundreg_dask.features.stencil import FeatureSet
 from boundreg_dask.training.lessons import Lesson, View
 
 NEAR = 0.02  # a pixel with a target above this counts as near a line
+_EMPTY_GROUND = 0.25  # of the mean density of lines, so that ground with none still gives samples
 
 
 class Drawn(NamedTuple):
@@ -30,6 +31,17 @@ def _kinds(targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def count_pixels(lesson: Lesson, view: View) -> list[int]:
     """How many labelled pixels are near lines, and how many are not."""
     return [int(np.count_nonzero(kind)) for kind in _kinds(lesson.targets(view))]
+
+
+def share_out(counts: np.ndarray, samples: int, busy: float) -> np.ndarray:
+    """Each view's samples near lines and away from them: half and half in all, however few lines there are.
+
+    With `busy`, views with many lines give more: towns hold most of the lines and of the things that look like them.
+    """
+    totals = np.maximum(counts.sum(axis=0), 1)
+    density = counts[:, :1] / np.maximum(counts.sum(axis=1, keepdims=True), 1) / (totals[0] / totals.sum())
+    weights = counts * (density + _EMPTY_GROUND) ** (busy * np.array([0.5, 1]))
+    return weights / np.maximum(weights.sum(axis=0), 1e-9) * min(samples / 2, totals[0])
 
 
 def draw_samples(lesson: Lesson, view: View, rounds: Sequence[FeatureSet], wanted: Sequence[float]) -> Drawn:
@@ -53,9 +65,10 @@ def store_scores(lesson: Lesson, view: View, by_fold: Sequence[Sequence[Stage]])
     `by_fold` holds, for each output, the forests that learned from folds 0 and 1, or only the first.
     """
     probes, aside = lesson.probes(view), view.example.folds(view.window, view.layer.factor)
+    final = lesson.stage + 1 == lesson.settings.stages
     for output, stages in zip(lesson.outputs(view.layer), by_fold, strict=True):
         parts = [probes.open & aside, probes.open & ~aside] if len(stages) == 2 else [probes.open]
         scores = np.maximum.reduce(
-            [probes.score(stage, part, view.copy) for stage, part in zip(stages, parts, strict=True)]
+            [probes.score(stage, part, view.copy, final=final) for stage, part in zip(stages, parts, strict=True)]
         )
         view.example.write(output.name(view.copy), view.window, scores, output.region(view.example))

@@ -53,6 +53,9 @@ class Settings(BaseModel):
     samples: int = Field(
         400_000, ge=1000, le=50_000_000, description="Pixels drawn afresh for each stage, half near lines"
     )
+    busy: float = Field(
+        1.0, ge=0, le=3, description="How far tiles with many lines give more samples; 0 for not at all"
+    )
     copies: int | None = Field(
         None, ge=0, le=32, description="Jittered copies of each image; by default 1 to 7, more for fewer labels"
     )
@@ -63,6 +66,9 @@ class Settings(BaseModel):
         "mean", description="Take the `mean` of people's targets, or the target of their `merged` labels"
     )
     gate: float = Field(0.03, ge=0, lt=1, description="Later stages skip pixels whose line response is below this")
+    sparse: bool | None = Field(
+        None, description="Score a quarter of the pixels and interpolate; by default where the target is wide enough"
+    )
     radii: tuple[Radius, ...] = Field((), max_length=8, description="Radii to train at, for a model that gives widths")
     radius_range: tuple[Radius, Radius] | None = Field(
         None, description="Least and greatest radius to score; by default those of the labels"
@@ -98,6 +104,11 @@ class Settings(BaseModel):
         return points
 
     @property
+    def on_lattice(self) -> bool:
+        smooth = self.target_reach >= 10 and not (self.photographs or self.classifies)
+        return smooth if self.sparse is None else self.sparse
+
+    @property
     def classifies(self) -> bool:
         return self.loss in ("exponential", "logistic")
 
@@ -122,6 +133,8 @@ _PAPER = {
     "pairs": 0,
     "keep": 0,
     "gate": 0,
+    "busy": 0,
+    "sparse": False,
     "copies": 0,
     "folds": False,
     "trees": 250,
@@ -138,7 +151,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "accurate": _ACCURATE,
     "paper": _PAPER,
 }
-_BOUNDARIES = {"planes": "basic,edges", "target_reach": 8}
+_BOUNDARIES = {"planes": "basic,edges", "busy": 0, "target_reach": 8}
 # A photograph's pixel is two base pixels.
 _PHOTOGRAPHS = {
     "resolution": 0.5,

@@ -7,7 +7,7 @@ from affine import Affine
 
 from boundreg_dask import BoundaryDetector, load
 from boundreg_dask.demo.scene import draw_scene
-from boundreg_dask.training import train
+from boundreg_dask.training import trainer
 from tests.support.drawing import METRE_GRID, line, on_map, paint, surface, write_raster, write_vectors
 from tests.support.results import agreement, invoke, printed, read_lines, refusal, succeed
 
@@ -112,7 +112,7 @@ def test_boundaries_are_learned_from_region_numbers():
 def test_a_rerun_goes_on_from_the_last_stage_and_gives_the_same_model(ortho, countryside, tmp_path, monkeypatch):
     labels = write_vectors(tmp_path / "roads.gpkg", countryside.roads)
     succeed("train", ortho, labels, "-o", tmp_path / "clean.boundreg", *SMALL, "--workers", 1)
-    real, fits = train.fit_lesson, []
+    real, fits = trainer.fit_lesson, []
 
     def second_fails(*arguments):
         fits.append(arguments[-1])
@@ -120,7 +120,7 @@ def test_a_rerun_goes_on_from_the_last_stage_and_gives_the_same_model(ortho, cou
             raise OSError(errno.ENOSPC, "No space left on device")
         return real(*arguments)
 
-    monkeypatch.setattr(train, "fit_lesson", second_fails)
+    monkeypatch.setattr(trainer, "fit_lesson", second_fails)
     command = (
         "train",
         ortho,
