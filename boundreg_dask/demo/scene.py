@@ -16,16 +16,19 @@ _FIELDS = [(112, 128, 78), (140, 138, 92), (92, 114, 70), (150, 132, 102), (122,
 class DrawnScene(NamedTuple):
     pixels: np.ndarray  # (band, row, column) at 1 m
     roads: np.ndarray  # lines, as (x, y) in pixels
+    widths: np.ndarray
 
 
-def draw_scene(height: int, width: int, seed: int = 0) -> DrawnScene:
+def draw_scene(height: int, width: int, seed: int = 0, half_widths: tuple[float, float] = (3, 5)) -> DrawnScene:
     random, size = np.random.default_rng(seed), np.array([width, height])
     roads = _roads(size, random)
     network = shapely.multilinestrings(roads)
     canvas = _fields(size, random)
     pen = ImageDraw.Draw(canvas, "RGBA")
+    widths = []
     for road in roads:
-        half, grey = random.uniform(3, 5), int(random.uniform(125, 165))
+        half, grey = random.uniform(*half_widths), int(random.uniform(125, 165))
+        widths.append(2 * half)
         _fill(pen, road.buffer(half + 1), (135, 128, 105))
         _fill(pen, road.buffer(half), (grey, grey, grey - 2))
     for house in _houses(roads, network, random):
@@ -40,8 +43,9 @@ def draw_scene(height: int, width: int, seed: int = 0) -> DrawnScene:
         _disc(pen, centre - 0.3 * _SUN, radius / 2, tuple(int(light * part) for part in (72, 96, 56)))
     pixels = np.moveaxis(np.asarray(canvas.filter(ImageFilter.GaussianBlur(0.8)).reduce(_FINE)), -1, 0)
     grainy = pixels + random.normal(0, 4, pixels.shape[1:])
-    inside = shapely.get_parts(shapely.intersection(roads, shapely.box(0, 0, width, height)))
-    return DrawnScene(grainy.clip(1, 255).astype(np.uint8), inside[shapely.length(inside) > 0])
+    inside, whole = shapely.get_parts(shapely.intersection(roads, shapely.box(0, 0, width, height)), return_index=True)
+    seen = shapely.length(inside) > 0
+    return DrawnScene(grainy.clip(1, 255).astype(np.uint8), inside[seen], np.array(widths)[whole[seen]])
 
 
 def _fill(pen: ImageDraw.ImageDraw, polygon: shapely.Polygon, colour: tuple[int, ...]) -> None:

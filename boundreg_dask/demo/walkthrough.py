@@ -2,36 +2,44 @@
 
 from typing import Any
 
-import pyogrio
-import rasterio
-import shapely
-from affine import Affine
 from upath import UPath
 
-from boundreg_dask.demo.scene import DrawnScene, draw_scene
+from boundreg_dask.demo.files import write_image, write_roads
+from boundreg_dask.demo.scene import draw_scene
 from boundreg_dask.detection.model_file import save_model
 from boundreg_dask.detection.run import run_images
 from boundreg_dask.detection.run_options import RunOptions
 from boundreg_dask.evaluation.metrics import evaluate_results
-from boundreg_dask.io.grid import Grid
 from boundreg_dask.io.images import open_sources
-from boundreg_dask.io.storage import claim, drafting, remove
+from boundreg_dask.io.storage import claim, remove
 from boundreg_dask.report.training_report import write_training_report
 from boundreg_dask.tiling.windows import Window
 from boundreg_dask.tiling.workers import Workers
 from boundreg_dask.training.dataset import TrainingSet
 from boundreg_dask.training.train import train
 
-GRID = Grid((900, 2100), Affine(1, 0, 500_000, 0, -1, 4_650_000), "EPSG:32618")
+SHAPE = 900, 2100
 PARTS = {"train.tif": Window(0, 0, 900, 900), "ortho.tif": Window(0, 900, 900, 2100)}
-SETTINGS = {"stages": 2, "trees": 60, "learning_rate": 0.25, "points": 25, "pairs": 150, "samples": 50_000, "copies": 1}
+SETTINGS = {
+    "stages": 2,
+    "trees": 60,
+    "learning_rate": 0.25,
+    "points": 25,
+    "probes": 100,
+    "pairs": 250,
+    "samples": 50_000,
+    "copies": 1,
+}
 _OWN_FILES = (*PARTS, "roads.gpkg", "demo.boundreg", "demo.report.html")
 
 
 def run_demo(out: UPath, overwrite: bool, workers: Workers) -> dict[str, Any]:
     for name in (*_OWN_FILES, *(["report.html"] * (not overwrite))):
         claim(out / name, overwrite)
-    _write_scene(draw_scene(*GRID.shape), out)
+    scene = draw_scene(*SHAPE)
+    for name, window in PARTS.items():
+        write_image(scene, window, out / name)
+    write_roads(scene, out / "roads.gpkg")
     changes = SETTINGS | {"origin": "the demo's drawn scene", "terms": "none"}
     data = TrainingSet.of(open_sources(out / "train.tif"), out / "roads.gpkg", "centerlines", "default", changes)
     model, misses = train(data, out / ".training", workers)
@@ -42,15 +50,3 @@ def run_demo(out: UPath, overwrite: bool, workers: Workers) -> dict[str, Any]:
         model, open_sources(out / "ortho.tif"), out, False, RunOptions(tile_size=640, overwrite=overwrite), workers
     )
     return evaluate_results(out, out / "roads.gpkg", workers)
-
-
-def _write_scene(scene: DrawnScene, out: UPath) -> None:
-    for name, window in PARTS.items():
-        grid = GRID.part(window)
-        profile = {"height": grid.shape[0], "width": grid.shape[1], "count": 3, "dtype": "uint8", "photometric": "RGB"}
-        profile |= {"crs": grid.crs, "transform": grid.transform, "tiled": True, "compress": "deflate"}
-        with drafting(out / name) as draft, rasterio.open(draft, "w", "GTiff", **profile) as file:
-            file.write(scene.pixels[(..., *window.slices)])
-    with drafting(out / "roads.gpkg") as draft:
-        roads = shapely.to_wkb(GRID.geometry_to_map(scene.roads))
-        pyogrio.raw.write(str(draft), roads, [], [], layer="roads", geometry_type="LineString", crs=GRID.crs)

@@ -1,0 +1,141 @@
+"""Pictures for notebooks, with matplotlib. Each returns its axes, to draw more on."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import shapely
+import xarray
+from matplotlib import pyplot
+from matplotlib.collections import LineCollection
+from matplotlib.transforms import Affine2D
+
+from boundreg_dask.detection.network import Network
+from boundreg_dask.errors import InputError
+from boundreg_dask.estimators import Detector
+from boundreg_dask.io.array_grid import grid_of
+from boundreg_dask.io.grid import Grid
+from boundreg_dask.io.images import open_source
+
+MAX_PIXELS = 100_000_000
+_SIDE = 2000  # pixels that are drawn, at most, along a side
+_LINE_COLOUR, _SCORE_COLOURS = "#ffe11a", "magma"
+
+
+def overlay(image: Any, lines: Network | None = None, scores: xarray.Dataset | None = None, *, axes: Any = None) -> Any:
+    """An image (a path, an array or a window of `open_image`) in its own coordinates, under scores and lines."""
+    source = open_source(image)
+    _check_size(source.grid.window.size)
+    values, valid = source.read(source.grid.window, [0, 1, 2] if len(source.bands) >= 3 else [0])
+    axes = axes or pyplot.subplots(figsize=(8, 8), layout="constrained")[1]
+    step = _step(source.grid)
+    values, valid = values[:, ::step, ::step], valid[::step, ::step]
+    black, white = (0, 255) if values.dtype == np.uint8 or not valid.any() else np.percentile(values[:, valid], [1, 99])
+    colours = np.broadcast_to(((values.astype(float) - black) / max(white - black, 1e-9)).clip(0, 1), (3, *valid.shape))
+    _show(axes, np.dstack([*np.nan_to_num(colours), valid]), source.grid, step)
+    if scores is not None:
+        score = scores["score"].max("radius") if "radius" in scores["score"].dims else scores["score"]
+        _check_size(score.size)
+        grid = grid_of(score, "the scores")
+        levels = np.nan_to_num(score.to_numpy()[:: _step(grid), :: _step(grid)])
+        _show(axes, levels, grid, _step(grid), cmap=_SCORE_COLOURS, vmin=0, vmax=1, alpha=np.minimum(2 * levels, 0.9))
+    if lines is not None:
+        curves = [shapely.get_coordinates(line) for line in lines.lines["geometry"]]
+        axes.add_collection(LineCollection(curves, colors=_LINE_COLOUR, linewidths=1.2))
+    left, low, right, high = source.grid.footprint.bounds
+    axes.set(xlim=(left, right), ylim=(low, high) if source.grid.placed else (high, low), aspect="equal")
+    axes.ticklabel_format(style="plain", useOffset=False)
+    axes.locator_params(nbins=4)
+    return axes
+
+
+def stages(scores: xarray.Dataset) -> Any:
+    """The score after each stage, from `predict(..., stages=True)` or a window of it."""
+    if "stages" not in scores:
+        raise InputError("These scores hold only the last stage. Ask `predict` for stages=True.")
+    each = scores["stages"].max("radius")
+    return layers(each.assign_coords(stage=np.arange(each.sizes["stage"]) + 1), cmap=_SCORE_COLOURS, vmin=0, vmax=1)
+
+
+def layers(array: xarray.DataArray, columns: int = 4, **style: Any) -> Any:
+    """A picture for each plane, radius or orientation of a (layer, y, x) array. `style` goes to `imshow`."""
+    if array.ndim != 3:
+        raise InputError(f"This array has the axes {array.dims}. Select from it until one is left beside y and x.")
+    _check_size(array.size)
+    name, (count, height, width) = str(array.dims[0]), array.shape
+    grid = _panels(count, min(columns, count), 3.2, height / width)
+    for axes, layer, label in zip(grid.flat, array.to_numpy(), array[name].to_numpy().tolist(), strict=False):
+        axes.imshow(layer, **{"cmap": "gray"} | style)
+        axes.set_title(label if isinstance(label, str) else f"{name} {label:.3g}", fontsize=10)
+    return grid
+
+
+def filters(detector: Detector) -> Any:
+    """A fitted detector's learned filters, one picture for each bank."""
+    planes = detector.model_.planes
+    banks = {f"channel {bank.channel}, spacing {bank.spacing}": bank for bank in planes.banks}
+    banks |= {"on the last score": planes.context_bank} if planes.context_bank else {}
+    if not banks:
+        raise InputError("This model has no learned filters. Train one with planes='learned' or the preset `paper`.")
+    grid = _panels(len(banks), min(4, len(banks)), 4, 1)
+    for axes, (title, bank) in zip(grid.flat, banks.items(), strict=False):
+        taps, across = bank.filters, math.ceil(math.sqrt(len(bank.mix)))
+        taps = taps / np.maximum(np.abs(taps).max(axis=(1, 2), keepdims=True), 1e-9)
+        cells = np.pad(taps, [(0, -len(taps) % across), (0, 1), (0, 1)], constant_values=np.nan)
+        sheet = np.block([list(cells[first : first + across]) for first in range(0, len(cells), across)])
+        axes.imshow(sheet, cmap="gray", vmin=-1, vmax=1, interpolation="nearest")
+        axes.set_title(title, fontsize=10)
+    return grid
+
+
+def curves(results: Detector | Mapping[str, Any], *, axes: Any = None) -> Any:
+    """Precision against recall: a detector's stages in training, a result of `evaluate`, or several by name."""
+    named: Mapping[str, Any]
+    if isinstance(results, Detector):
+        named = {stage["step"]: stage for stage in results.validation_}
+    else:
+        named = {"": results} if "images" in results and "curve" in results else results
+    axes = axes or pyplot.subplots(figsize=(4.5, 4.5), layout="constrained")[1]
+    for name, result in named.items():
+        if not isinstance(result, Mapping) or "curve" not in result:
+            raise InputError("There is no curve here. Evaluate results that hold ridges.tif, by centerline or bsds.")
+        recall, precision = _points(result["curve"])
+        best = (2 * precision * recall / np.maximum(precision + recall, 1e-9)).max(initial=0)
+        axes.plot(recall, precision, label=f"{name}: F {best:.3f}".removeprefix(": "))
+    axes.set(xlim=(0, 1), ylim=(0, 1.01), xlabel="recall", ylabel="precision", aspect="equal")
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower left")
+    return axes
+
+
+def _points(curve: Sequence[Any]) -> np.ndarray:
+    pairs = [(point["recall"], point["precision"]) if isinstance(point, Mapping) else point for point in curve]
+    return np.array([pair for pair in pairs if pair[0] > 0]).reshape(-1, 2).T
+
+
+def _check_size(pixels: int) -> None:
+    if pixels > MAX_PIXELS:
+        raise InputError(
+            f"A picture of {pixels:,} pixels would compute them all; the limit is {MAX_PIXELS:,}. "
+            "Select a window with .sel or .isel."
+        )
+
+
+def _step(grid: Grid) -> int:
+    return math.ceil(max(grid.shape) / _SIDE)
+
+
+def _show(axes: Any, pixels: np.ndarray, grid: Grid, step: int, **style: Any) -> None:
+    """Through the grid's own transform, which may turn or flip it."""
+    placing = Affine2D(np.reshape(grid.transform[:9], (3, 3))) + axes.transData
+    axes.imshow(pixels, extent=(0, step * pixels.shape[1], step * len(pixels), 0), transform=placing, **style)
+
+
+def _panels(count: int, columns: int, inches: float, tallness: float) -> np.ndarray:
+    rows = math.ceil(count / columns)
+    size = columns * inches, rows * (inches * min(tallness, 2) + 0.3)
+    grid = pyplot.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False)[1]
+    for axes in grid.flat:
+        axes.set_axis_off()
+    return grid
