@@ -1,4 +1,4 @@
-"""The experiments of Sironi et al. at their tuning size of 40,000 samples and 150 trees, and three of our own.
+"""The experiments of Sironi et al. at their tuning size of 40,000 samples and 150 trees, and some of our own.
 
     python -m benchmarks.paper DATA OUT [roads] [bsds] [widths]
 
@@ -11,17 +11,17 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from matplotlib.figure import Figure
+from matplotlib import pyplot
 
 from benchmarks.widths import width_figures
-from boundreg_dask import BoundaryDetector, CenterlineDetector, evaluate
+from boundreg_dask import BoundaryDetector, CenterlineDetector, evaluate, plot
 
 TUNING = {"samples": 40_000, "trees": 150, "progress": False}
-PAPER = {"preset": "paper", "stages": 1}
-OURS = {"preset": "default", "stages": 2, "copies": 0, "learning_rate": 0.12}
+PAPER = {"preset": "paper", "stages": 1, "depth": 5}
+OURS = {"preset": "default", "stages": 2, "copies": 0, "learning_rate": 0.12, "pairs": 500}
 EXPERIMENTS = {
     "loss": {loss: PAPER | {"loss": loss} for loss in ("l2", "l1", "exponential", "logistic")},
-    "depth": {f"depth {depth}": PAPER | {"depth": depth} for depth in (2, 3, 4, 5)},
+    "depth": {f"depth {depth}": PAPER | {"depth": depth} for depth in (2, 3, 4, 5, 7)},
     "stages": {f"N = {kept - 1}": PAPER | {"stages": 4, "kept": kept} for kept in (1, 2, 3, 4)},
     "regression against classification": {
         "regression, N = 2": PAPER | {"stages": 4, "kept": 3},
@@ -34,6 +34,7 @@ EXPERIMENTS = {
     },
     "steered against not": {"steered": OURS, "along the axes": OURS | {"steered": False}},
 }
+ON_ROADS = {"grey against colour": {"grey": PAPER, "Luv": PAPER | {"luv": True}}}
 
 
 def files(folder):
@@ -81,7 +82,7 @@ def studies(data, scratch):
     busiest = sorted(others, key=lambda path: -(roads / f"train/labels/{path.stem}.png").stat().st_size)[:6]
     yield (
         "roads",
-        EXPERIMENTS,
+        EXPERIMENTS | ON_ROADS,
         Study(
             CenterlineDetector,
             taught,
@@ -118,17 +119,11 @@ def studies(data, scratch):
     )
 
 
-def plot(path, title, results):
-    figure = Figure(figsize=(4.5, 4.5), layout="tight")
-    axes = figure.subplots(
-        subplot_kw={"xlim": (0, 1), "ylim": (0, 1), "xlabel": "recall", "ylabel": "precision", "title": title}
-    )
-    for name, found in results.items():
-        points = [(point["recall"], point["precision"]) for point in found["curve"] if point["recall"] > 0.01]
-        axes.plot(*zip(*points, strict=True), label=f"{name}: {found['f']:.3f}")
-    axes.grid(alpha=0.3)
-    axes.legend(loc="lower left")
-    figure.savefig(path, dpi=110)
+def save_curves(path, title, results):
+    axes = plot.curves(results)
+    axes.set_title(title)
+    axes.figure.savefig(path, dpi=110)
+    pyplot.close(axes.figure)
 
 
 def main(data, out, *wanted):
@@ -140,7 +135,7 @@ def main(data, out, *wanted):
         for name, experiments, study in studies(Path(data), Path(scratch)):
             for title, variants in experiments.items() if name in (wanted or [name]) else ():
                 results = {variant: study.run(**settings) for variant, settings in variants.items()}
-                plot(out / f"{name}-{title.replace(' ', '-')}.png", f"{name}: {title}", results)
+                save_curves(out / f"{name}-{title.replace(' ', '-')}.png", f"{name}: {title}", results)
                 figures[f"{name}: {title}"] = {
                     variant: {key: value for key, value in found.items() if key != "curve"}
                     for variant, found in results.items()

@@ -114,7 +114,7 @@ def kills(scene, scratch, out):
 
 def main(tiles, scratch, *parts):
     scratch = Path(scratch).absolute()
-    scenes = [tiled_geotiff(Path(tiles), scratch / f"{across}.tif", across) for across in (1, 2, 7)]
+    scenes = [tiled_geotiff(Path(tiles), scratch / f"{across}.tif", 1500 * across) for across in (1, 2, 7)]
     known = {part.__name__: part for part in (size, cores, plan, scheduler, files, kills)}
     for part in parts or known:
         known[part](scenes[-1], scratch, scratch / "out")

@@ -20,11 +20,11 @@ def read_tiles(folder):
     return tiles
 
 
-def tiled_geotiff(folder, path, across=7):
+def tiled_geotiff(folder, path, side=10_500):
     """One compressed, tiled file with no mask and no overviews."""
     if not path.exists():
-        tiles = itertools.cycle(read_tiles(folder))
-        pixels = np.block([[next(tiles) for _ in range(across)] for _ in range(across)])
+        tiles, across = itertools.cycle(read_tiles(folder)), -(-side // 1500)
+        pixels = np.block([[next(tiles) for _ in range(across)] for _ in range(across)])[:, :side, :side]
         size = {"count": 3, "height": pixels.shape[1], "width": pixels.shape[2]}
         with rasterio.open(path, "w", transform=CORNER, **size, **TILED, **JPEG) as file:
             file.write(pixels)
