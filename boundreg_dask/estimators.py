@@ -275,7 +275,7 @@ def load(model: PathLike = "roads") -> Detector:
     detector = (
         CenterlineDetector() if about.task == "centerlines" else BoundaryDetector(PRESET if loaded.pb else "default")
     )
-    settings = about.training.get("settings", {})
+    settings = about.training.get("settings") or {}
     detector.set_params(**{name: settings[name] for name in detector.get_params() if name in settings})
     detector.model_ = loaded
     return detector

@@ -10,6 +10,7 @@ import xarray
 from matplotlib import pyplot
 from matplotlib.collections import LineCollection
 from matplotlib.transforms import Affine2D
+from sklearn.utils.validation import check_is_fitted
 
 from boundreg_dask.detection.network import Network
 from boundreg_dask.errors import InputError
@@ -23,7 +24,7 @@ _SIDE = 2000  # pixels that are drawn, at most, along a side
 _LINE_COLOUR, _SCORE_COLOURS = "#ffe11a", "magma"
 
 
-def overlay(image: Any, lines: Network | None = None, scores: xarray.Dataset | None = None, *, axes: Any = None) -> Any:
+def overlay(image: Any, lines: Network | None = None, scores: Any = None, *, axes: Any = None) -> Any:
     """An image (a path, an array or a window of `open_image`) in its own coordinates, under scores and lines."""
     source = open_source(image)
     _check_size(source.grid.window.size)
@@ -35,7 +36,7 @@ def overlay(image: Any, lines: Network | None = None, scores: xarray.Dataset | N
     colours = np.broadcast_to(((values.astype(float) - black) / max(white - black, 1e-9)).clip(0, 1), (3, *valid.shape))
     _show(axes, np.dstack([*np.nan_to_num(colours), valid]), source.grid, step)
     if scores is not None:
-        score = scores["score"].max("radius") if "radius" in scores["score"].dims else scores["score"]
+        score = _at_best_radius(scores["score"] if isinstance(scores, xarray.Dataset) else scores)
         _check_size(score.size)
         grid = grid_of(score, "the scores")
         levels = np.nan_to_num(score.to_numpy()[:: _step(grid), :: _step(grid)])
@@ -54,7 +55,7 @@ def stages(scores: xarray.Dataset) -> Any:
     """The score after each stage, from `predict(..., stages=True)` or a window of it."""
     if "stages" not in scores:
         raise InputError("These scores hold only the last stage. Ask `predict` for stages=True.")
-    each = scores["stages"].max("radius")
+    each = _at_best_radius(scores["stages"])
     return layers(each.assign_coords(stage=np.arange(each.sizes["stage"]) + 1), cmap=_SCORE_COLOURS, vmin=0, vmax=1)
 
 
@@ -73,6 +74,7 @@ def layers(array: xarray.DataArray, columns: int = 4, **style: Any) -> Any:
 
 def filters(detector: Detector) -> Any:
     """A fitted detector's learned filters, one picture for each bank."""
+    check_is_fitted(detector)
     planes = detector.model_.planes
     banks = {f"channel {bank.channel}, spacing {bank.spacing}": bank for bank in planes.banks}
     banks |= {"on the last score": planes.context_bank} if planes.context_bank else {}
@@ -114,7 +116,13 @@ def _points(curve: Sequence[Any]) -> np.ndarray:
     return np.array([pair for pair in pairs if pair[0] > 0]).reshape(-1, 2).T
 
 
+def _at_best_radius(score: xarray.DataArray) -> xarray.DataArray:
+    return score.max("radius") if "radius" in score.dims else score
+
+
 def _check_size(pixels: int) -> None:
+    if not pixels:
+        raise InputError("This window is empty. Where y runs from north to south, select slice(north, south).")
     if pixels > MAX_PIXELS:
         raise InputError(
             f"A picture of {pixels:,} pixels would compute them all; the limit is {MAX_PIXELS:,}. "

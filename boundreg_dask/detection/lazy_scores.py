@@ -88,7 +88,8 @@ def _tiles(
 ) -> dask.array.Array:
     """`count` layers on the working grid, each tile from `compute(core, model, image, scaling)`."""
     image, extent, source = scene.base_image(scene.reduced()), scene.working.window, scene.source
-    side = SIDE if tile_size is None else max(1, round(tile_size / (2 * np.mean(scene.scale))))
+    usual = SIDE if count * np.dtype(dtype).itemsize <= 200 else SIDE // 2
+    side = usual if tile_size is None else max(1, round(tile_size / (2 * np.mean(scene.scale))))
     scaling = job(_told, model=model, name=source.name, dtype=source.dtype, levels=image.survey() if stretch else None)
     model = model.sized_for(source.grid)
     shared = _held(model)
@@ -167,7 +168,7 @@ def trace_scores(scores: xarray.Dataset, model: Model, options: TraceOptions, wo
     limit = whole.shape[1] / about["scale"][1], whole.shape[0] / about["scale"][0]
     blocks, area = list(extent.scale(2).tiles(BLOCK)), stored_area(scores.attrs)
     edges = scene_edges(scores_for, blocks, settings, base, limit, area, workers, tracer)
-    return Network.of(options.tidied(edges, base), base, any(radii))
+    return Network.of(options.tidied(edges, base), base, any(radii), whole.placed)
 
 
 def _as_bytes(score: np.ndarray) -> np.ndarray:

@@ -91,7 +91,11 @@ class Parts(NamedTuple):
     @classmethod
     def read(cls, path: UPath) -> "Parts":
         with path.open("rb") as file:
-            return cls.unpacked(file)
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise ValueError(f"it is over {MAX_BYTES // 2**20} MiB")
+        # In memory, a damaged offset is a ValueError and cannot be taken for a fault of the disk.
+        return cls.unpacked(io.BytesIO(content))
 
     @classmethod
     def unpacked(cls, file: IO[bytes]) -> "Parts":

@@ -96,8 +96,10 @@ class Network:
 
         The options are those of `GeoDataFrame.explore`.
         """
-        if self.crs is None or not len(self.lines["length"]):
+        if self.crs is None:
             raise InputError("A map needs lines with a CRS. Use `plot.overlay`, or state one with open_image(crs=).")
+        if not len(self.lines["length"]):
+            raise InputError("The network has no lines to put on a map. Try a lower threshold in `trace`.")
         return self.to_geopandas().explore(**{"color": "#e6007e", "style_kwds": {"weight": 3}} | options)
 
     def to_geopandas(self, layer: str = "lines") -> Any:

@@ -19,7 +19,13 @@ from boundreg_dask.tiling.windows import Window, crop
 _BLOCK = 528  # working pixels
 
 
-def blocks(image: BaseReader, core: Window, halo: int) -> Iterator[tuple[Window, np.ndarray, np.ndarray, np.ndarray]]:
+def block_bytes(pb: Pb, extent: Window) -> int:
+    """Every signal is held at every orientation, beside a few dozen planes of scratch."""
+    pixels = math.prod(min(length, _BLOCK) + 2 * pb.halo for length in extent.shape)
+    return 4 * pixels * (ORIENTATIONS * len(pb.cues.windows) + 48)
+
+
+def _blocks(image: BaseReader, core: Window, halo: int) -> Iterator[tuple[Window, np.ndarray, np.ndarray, np.ndarray]]:
     """Each block that is not all masked, its base pixels and their validity with the halo, and its coverage."""
     for block in core.tiles(*(-(-length // -(-length // _BLOCK)) for length in core.shape)):
         base, valid = image.mirrored(block.grow(halo).scale(2))
@@ -42,7 +48,7 @@ def _oriented(pb: Pb, extent: Window, block: Window, base: np.ndarray, valid: np
 def pb_scores(pb: Pb, image: BaseReader, core: Window) -> np.ndarray:
     """Score bytes of the greatest Pb over the orientations."""
     scores = np.full(core.shape, MASKED, np.uint8)
-    for block, base, valid, covered in blocks(image, core, pb.halo):
+    for block, base, valid, covered in _blocks(image, core, pb.halo):
         best = score_bytes(np.max(list(_oriented(pb, image.extent, block, base, valid)), axis=0))
         crop(scores, core, block)[...] = np.where(covered, best * (covered > 2), MASKED)
     return scores
@@ -66,7 +72,7 @@ def _stacked(
     planes: Callable[..., Iterator[np.ndarray]], count: int, image: BaseReader, core: Window, halo: int
 ) -> np.ndarray:
     stack = np.full((count, *core.shape), np.nan, np.float32)
-    for block, base, valid, covered in blocks(image, core, halo):
+    for block, base, valid, covered in _blocks(image, core, halo):
         for target, plane in zip(crop(stack, core, block), planes(block, base, valid), strict=True):
             np.copyto(target, plane, where=covered > 2)
     return stack

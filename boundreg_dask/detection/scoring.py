@@ -11,6 +11,7 @@ from upath import UPath
 
 from boundreg_dask.detection.base_image import READ_SIDE, BaseImage
 from boundreg_dask.detection.model import Model
+from boundreg_dask.detection.pb_tiles import block_bytes
 from boundreg_dask.detection.radiometry import Levels
 from boundreg_dask.detection.rescaling import BaseReader
 from boundreg_dask.detection.scene import Scene
@@ -35,7 +36,8 @@ def tile_cost(model: Model, scene: Scene) -> TileCost:
     per_pixel = (64 + 16 * bands + 3 * model.planes.count(with_context=True)) / min(finest, 1) ** 2 + 20 * (
         len(layers) - 1
     )
-    return TileCost(model.halo, per_pixel, max(reading, exporting), 2 * float(np.mean(scene.scale)))
+    cues = block_bytes(model.pb, scene.scored) if model.pb else 0
+    return TileCost(model.halo, per_pixel, max(reading, exporting, cues), 2 * float(np.mean(scene.scale)))
 
 
 def stored_arrays(model: Model, all_stages: bool) -> dict[str, dict[str, int]]:

@@ -14,7 +14,7 @@ _SIDE, _MAX_VERTICES, _MAX_FOLDERS = 1000, 50_000, 20
 
 def model_view(about: dict[str, Any]) -> str:
     """From a model's `info`."""
-    stages, training = about["stages"], about["training"]
+    stages, training = about.get("stages"), about["training"]
     facts = {"bands": ", ".join(about["bands"]), "scored at": f"{about['working_resolution']:g} m"}
     if stages:
         facts["stages"] = f"{len(stages)}, of {stages[-1]['trees']} trees of depth {stages[-1]['depth']}"
@@ -61,6 +61,7 @@ class Folders(list[UPath]):
         facts = {
             str(folder): ", ".join(sorted(file.name for file in folder.iterdir() if not file.name.startswith(".")))
             for folder in self[:_MAX_FOLDERS]
+            if folder.is_dir()
         }
         reports = [folder / "report.html" for folder in self[:1]]
         report = reports[0].read_text("utf-8") if reports and reports[0].exists() else None

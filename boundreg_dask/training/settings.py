@@ -3,23 +3,20 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import Field, field_validator
 
 from boundreg_dask.detection.model import MAX_STAGES, Radius
 from boundreg_dask.errors import InputError
 from boundreg_dask.features.planes import PlaneKind
 from boundreg_dask.features.stencil import STENCILS
 from boundreg_dask.forest.tables import MAX_DEPTH
+from boundreg_dask.training.common_settings import CommonSettings
 
 
-class Settings(BaseModel):
+class Settings(CommonSettings):
     """Lengths other than `resolution` are in base pixels, so that they scale with it."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
     task: Literal["centerlines", "boundaries"] = "centerlines"
-    photographs: bool = Field(False, description="Score at the image's own pixels; on for labels from several people")
-    resolution: float = Field(1.0, gt=0, description="Metres to a pixel of the base grid")
     planes: tuple[PlaneKind, ...] = Field(
         ("basic",), min_length=1, description="Any of `basic`, `edges`, `pb` and `learned`"
     )
@@ -77,14 +74,9 @@ class Settings(BaseModel):
     ridges: Literal["thin", "suppress"] = Field(
         "thin", description="Make `ridges.tif` by thinning, or by non-maximum suppression"
     )
-    spur: int = Field(12, ge=0, le=200, description="Dead ends shorter than this are pruned")
-    speck: int = Field(40, ge=0, le=500, description="Whole pieces shorter than this are dropped")
     region_share: float = Field(
         1.1, gt=0, le=1.15, description="A border keeps regions apart from this share of the threshold"
     )
-    seed: int = Field(0, ge=0, lt=2**31, description="Seed of every random choice")
-    origin: str = Field("the user's own labels", description="Where the training data came from")
-    terms: str = Field("not stated", description="The terms of the training data")
 
     @field_validator("planes", "filter_scales", "radii", "radius_range", mode="before")
     @classmethod
@@ -172,26 +164,14 @@ _PAPER_PHOTOGRAPHS = {"luv": True, "samples": 1_000_000, "stages": 4, "target_re
 
 def make_settings(task: str, preset: str, changes: Mapping[str, Any], photographs: bool = False) -> Settings:
     """`photographs` is what the labels suggest; a change may overrule it."""
-    if preset not in PRESETS:
-        raise InputError(f"There is no preset {preset}. Choose from: {', '.join(PRESETS)}.")
-    photographs = _validated({"photographs": changes.get("photographs", photographs)}).photographs
+    photographs = Settings.checked({"photographs": changes.get("photographs", photographs)}).photographs
     values = {"task": task, "photographs": photographs} | (_BOUNDARIES if task == "boundaries" else {})
     values |= (_PHOTOGRAPHS if photographs else {}) | PRESETS[preset]
-    settings = _validated(values | (_PAPER_PHOTOGRAPHS if photographs and preset == "paper" else {}) | dict(changes))
+    settings = Settings.checked(
+        values | (_PAPER_PHOTOGRAPHS if photographs and preset == "paper" else {}) | dict(changes)
+    )
     if settings.radii and settings.task == "boundaries":
         raise InputError("Boundaries have no width, so --radii does not go with --task boundaries.")
     if len(set(settings.radii)) < len(settings.radii):
         raise InputError("--radii names a radius twice. Give different ones, such as 6,8.")
     return settings
-
-
-def _validated(values: Mapping[str, Any]) -> Settings:
-    try:
-        return Settings.model_validate(values)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        if problem["type"] == "extra_forbidden":
-            raise InputError(
-                f"There is no setting {problem['loc'][0]}. Choose from: {', '.join(Settings.model_fields)}."
-            ) from None
-        raise InputError(f"The setting {problem['loc'][0]} cannot be {problem['input']}. {problem['msg']}.") from None

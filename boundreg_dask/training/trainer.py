@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from upath import UPath
 
-from boundreg_dask.detection.model import Layer, Layout, LineSettings, Stage
+from boundreg_dask.detection.model import Layer, Layout, Stage
 from boundreg_dask.detection.model_file import Parts
 from boundreg_dask.detection.rescaling import layer_extent
 from boundreg_dask.io.storage import write_whole
@@ -48,8 +48,7 @@ class Trainer:
         self.copies = automatic if settings.copies is None else settings.copies
         self.combines = settings.combine and len(layers) > 1
         self.fits: tuple[bool | None, ...] = (None, False, True) if settings.folds else (False,)
-        lines = LineSettings(threshold=0.5, spur=settings.spur, speck=settings.speck, ridges=settings.ridges)
-        self.validator = Validator(tiles, lines, settings, workers)
+        self.validator = Validator(tiles, settings, workers)
         self.figures: list[dict[str, Any]] = []
         self.latest: list[ScoreMap] = []
         self._counts: dict[Any, np.ndarray] = {}

@@ -14,7 +14,8 @@ from boundreg_dask.errors import InputError
 from boundreg_dask.forest.rows import predict_samples
 from boundreg_dask.tiling.workers import Workers, job
 from boundreg_dask.training.boosting import Round, Samples, check_enough, fit_samples
-from boundreg_dask.training.settings import Settings, make_settings
+from boundreg_dask.training.searching import grid_search
+from boundreg_dask.training.settings import Settings
 
 TUNABLE = ("trees", "depth", "learning_rate", "l2", "feature_share")
 
@@ -37,12 +38,10 @@ class StageRegressor(RegressorMixin, BaseEstimator):
 
 
 def checked_grid(grid: Mapping[str, Sequence[Any]]) -> dict[str, list[Any]]:
-    if not grid or set(grid) - set(TUNABLE) or any(np.ndim(values) != 1 or not len(values) for values in grid.values()):
+    known = isinstance(grid, Mapping) and grid and set(grid) <= set(TUNABLE)
+    if not known or any(np.ndim(values) != 1 or not len(values) for values in grid.values()):
         raise InputError(f"Give the grid like {{'depth': [4, 6]}}, with lists for any of: {', '.join(TUNABLE)}.")
-    return {
-        name: [getattr(make_settings("centerlines", "default", {name: value}), name) for value in values]
-        for name, values in grid.items()
-    }
+    return {name: [getattr(Settings.checked({name: value}), name) for value in values] for name, values in grid.items()}
 
 
 def search_stage(
@@ -61,9 +60,7 @@ def search_stage(
     )
     splits = PredefinedSplit(np.concatenate(folds) - (not settings.folds) * 1)  # -1 is never held out
     stage = StageRegressor(**settings.model_dump(include=set(TUNABLE)))
-    running = {"scheduler": workers.client or "threads", "n_jobs": workers.threads}
-    search = GridSearchCV(stage, grid, cv=splits, error_score=np.nan, **running)  # dask-ml retries an error for ever
-    return search.fit(features, np.concatenate(targets))
+    return grid_search(stage, grid, features, np.concatenate(targets), workers, cv=splits)
 
 
 def _described(samples: Samples) -> tuple[tuple[int, ...], np.ndarray, np.ndarray]:

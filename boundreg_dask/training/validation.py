@@ -38,9 +38,7 @@ class Check(NamedTuple):
 
 
 class Validator:
-    def __init__(
-        self, tiles: Sequence[Tile], lines: LineSettings, settings: Settings | PbSettings, workers: Workers
-    ) -> None:
+    def __init__(self, tiles: Sequence[Tile], settings: Settings | PbSettings, workers: Workers) -> None:
         usable = [
             tile
             for tile in tiles
@@ -48,7 +46,8 @@ class Validator:
         ]
         self._tiles = [usable[index] for index in np.unique(np.linspace(0, len(usable) - 1, MAX_TILES).astype(int))]
         self.examples = {tile.example for tile in self._tiles}
-        self.lines, self._settings, self._workers = lines, settings, workers
+        self.lines = LineSettings(threshold=0.5, spur=settings.spur, speck=settings.speck, ridges=settings.ridges)
+        self._settings, self._workers = settings, workers
 
     def checks(self, scores: Sequence[ScoreMap]) -> list[Check]:
         tolerance, only_aside = 8 if self._settings.photographs else 3, not self._settings.folds

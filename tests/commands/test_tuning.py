@@ -27,6 +27,7 @@ def test_the_search_prefers_trees_that_have_learned_and_its_answer_can_be_set(la
     ("detector", "grid", "stage", "message"),
     [
         (CenterlineDetector(), {"samples": [1000]}, 1, "lists for any of: trees"),
+        (CenterlineDetector(), [{"depth": [4]}], 1, "lists for any of: trees"),
         (CenterlineDetector(), {"depth": 4}, 1, "lists for any of: trees"),
         (CenterlineDetector(), {"depth": [40]}, 1, "depth cannot be 40"),
         (CenterlineDetector(), {"depth": [4]}, 0, "from 1 to 3"),

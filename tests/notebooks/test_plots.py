@@ -1,3 +1,5 @@
+import re
+
 import matplotlib
 import numpy as np
 import pytest
@@ -59,6 +61,8 @@ def test_what_cannot_be_drawn_is_refused_with_the_remedy(detector, ortho, monkey
         plot.curves({"apls": 0.5})
     with pytest.raises(InputError, match="CRS"):
         detector.trace(detector.predict(paint([ROAD], (300, 400)))).explore()
+    with pytest.raises(InputError, match="empty"):
+        plot.layers(detector.features(ortho).isel(y=slice(0)))
     monkeypatch.setattr(plot, "MAX_PIXELS", 1000)
     with pytest.raises(InputError, match="Select a window"):
         plot.overlay(ortho)
@@ -71,6 +75,18 @@ def test_a_users_text_stays_text_in_what_a_notebook_shows(detector, tmp_path):
     for html in (copy._repr_mimebundle_()["text/html"], folders._repr_html_()):
         assert "<img" not in html
         assert "&lt;img src=x" in html
+
+
+@pytest.mark.parametrize("name", ["roads", "roads-accurate", "fields", "boundaries", "pb"])
+def test_every_bundled_model_shows_where_it_comes_from(name):
+    model = load(name)
+    assert model.info()["terms"] in model._repr_mimebundle_()["text/html"]
+
+
+def test_a_network_in_pixels_is_shown_the_right_way_up(detector):
+    roads = [line((0, 40), (400, 40)), line((100, 250), (220, 250))]
+    view = detector.trace(detector.predict(paint(roads, (300, 400))))._repr_html_()
+    assert int(re.search(r'd="M\d+ (\d+)', view)[1]) < 20  # the longest line comes first
 
 
 def test_an_unfitted_detector_and_an_empty_network_show_themselves(detector):

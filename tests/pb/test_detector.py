@@ -13,9 +13,16 @@ import shapely
 import sklearn.base
 import xarray
 from scipy import ndimage
+from sklearn.svm import NuSVC
+from upath import UPath
 
 from boundreg_dask import BoundaryDetector, InputError, load
+from boundreg_dask.io.images import open_sources
+from boundreg_dask.tiling.workers import Workers, open_workers
+from boundreg_dask.training.dataset import TrainingSet
 from boundreg_dask.training.pb.settings import PbSettings
+from boundreg_dask.training.pb.train import make_sampler
+from boundreg_dask.training.searching import grid_search
 from tests.support.drawing import on_map, write_raster
 from tests.support.results import agreement, contents, differences, printed, read_lines, refusal, succeed
 
@@ -75,6 +82,23 @@ def test_neither_the_frame_nor_a_masks_rim_is_a_boundary(tmp_path):
     score = pb.predict(image)["score"].to_numpy()[0]
     assert score[10:-10, 150].min() > 0.8
     assert np.nanmax(score[:, np.abs(columns[0] - 150) > 12]) < pb.threshold_
+
+
+def test_a_search_that_fails_on_a_cluster_says_so_and_ends():
+    with (
+        distributed.Client(processes=False, host="127.0.0.1", protocol="tcp", dashboard_address=None) as client,
+        open_workers(scheduler=client) as workers,
+        pytest.raises(InputError, match="No candidate"),
+    ):
+        grid_search(NuSVC(), {"nu": [0.5]}, np.full((40, 2), np.nan), np.arange(40) % 2, workers)
+
+
+def test_photographs_of_one_name_each_keep_their_own_size(tmp_path):
+    pixels, numbers = patchwork(0)
+    sources, labels = open_sources([pixels, pixels[:, :150]]), [numbers, numbers[:150]]
+    data = TrainingSet.of(sources, labels, "boundaries", "pb", {"photographs": True})
+    sampler = make_sampler(data, data.prepare(UPath(tmp_path), Workers())[0], data.settings, Workers())
+    assert [site.photograph.shape for site in sampler.sites] == [(200, 270), (150, 270)]
 
 
 def test_tiled_equals_untiled(countryside, tmp_path):

@@ -17,7 +17,7 @@ from boundreg_dask.tiling.workers import Workers
 from boundreg_dask.training.pb.ensembles import BoostedLogistic, CellDensity, MixtureOfExperts
 from boundreg_dask.training.pb.regression import regress
 from boundreg_dask.training.pb.sampling import some_rows
-from boundreg_dask.training.pb.scheduling import best_by_search, scheduled_on
+from boundreg_dask.training.searching import grid_search, scheduled_on
 
 CELLS, RUNS, ROUNDS, EXPERT_DEPTH, FEWEST_TO_SPLIT = 128, 10, 10, 3, 400  # as in the paper
 SVM_GRID = {"nu": [0.2, 0.5, 0.7, 0.85], "gamma": [1 / (2 * sigma**2) for sigma in (0.2, 1, 3, 8)]}
@@ -133,7 +133,8 @@ def _svm(samples: _Samples) -> Fitted:
     rows, labels = samples.some(_EXPERT_ROWS)
     random, each = np.random.default_rng(samples.seed), min(_SVM_ROWS // 2, labels.sum(), (~labels).sum())
     chosen = np.concatenate([random.choice(np.flatnonzero(labels == side), each, replace=False) for side in (0, 1)])
-    model = best_by_search(NuSVC(), SVM_GRID, rows[chosen], labels[chosen], samples.workers, "average_precision")
+    search = grid_search(NuSVC(), SVM_GRID, rows[chosen], labels[chosen], samples.workers, scoring="average_precision")
+    model = search.best_estimator_
     rows, labels = samples.some(_PLATT_ROWS)
     platt = LogisticRegression().fit(model.decision_function(rows)[:, None], labels)
     slope, shift = _weights(platt)

@@ -17,7 +17,7 @@ from boundreg_dask.features.oriented_filters import ANGLES
 from boundreg_dask.features.pb_cues import Cues, Recipe
 from boundreg_dask.features.textons import RESPONSES
 from boundreg_dask.training.pb.sampling import Points, Sampler, Site, picked, some_rows
-from boundreg_dask.training.pb.scheduling import best_by_search, scheduled_on
+from boundreg_dask.training.searching import grid_search, scheduled_on
 
 WINDOWS = (0.5, 0.7, 1.0, 1.4, 2.0)  # the radii that are tried, over the signal's scale
 EPSILONS = (0.1, 0.3, 1, 3, 10, 30, 100)  # over the signal's mean slope
@@ -69,7 +69,7 @@ def fit_localisation(recipe: Recipe, textons: np.ndarray, sampler: Sampler) -> C
     fits, labels = sampler.draw(partial(_read_parabolas, candidates), "localisation", _SEARCH_SAMPLES, _SEARCH_TILES)
     grid, width = {"window": range(len(WINDOWS)), "epsilon": EPSILONS}, 3 * len(WINDOWS)
     best = [
-        best_by_search(_Localiser(), grid, fits[:, first : first + width], labels, sampler.workers)
+        grid_search(_Localiser(), grid, fits[:, first : first + width], labels, sampler.workers).best_estimator_
         for first in range(0, fits.shape[1], width)
     ]
     windows = [candidates[one.window].windows[index] for index, one in enumerate(best)]

@@ -3,30 +3,24 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, get_args
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, field_validator
 
 from boundreg_dask.classifiers.kinds import ClassifierName
 from boundreg_dask.errors import InputError
 from boundreg_dask.features.pb_cues import MAX_TEXTONS, CueKind, Form, Recipe
+from boundreg_dask.training.common_settings import CommonSettings
 
 PRESET = "pb"
 
 
-class PbSettings(Recipe):
+class PbSettings(CommonSettings, Recipe):
     task: Literal["boundaries"] = "boundaries"
-    photographs: bool = False
-    resolution: float = Field(default=1.0, gt=0)
     textons: int = Field(default=64, ge=2, le=MAX_TEXTONS)
     classifier: ClassifierName = "quadratic"
     samples: int = Field(default=1_000_000, ge=10_000, le=50_000_000)
     label_reach: float = Field(default=2.0, ge=0.75, le=10)  # working pixels
     ridges: Literal["thin", "suppress"] = "suppress"
-    spur: int = Field(default=12, ge=0, le=200)
-    speck: int = Field(default=40, ge=0, le=500)
     region_share: float = Field(default=0.9, gt=0, le=1.15)
-    seed: int = Field(default=0, ge=0, lt=2**31)
-    origin: str = "the user's own labels"
-    terms: str = "not stated"
 
     # What preparing and validating ask of any settings.
     radii: ClassVar[tuple[float, ...]] = ()
@@ -52,15 +46,7 @@ def make_pb_settings(task: str, changes: Mapping[str, Any], photographs: bool = 
     """`photographs` is what the labels suggest; a change may overrule it."""
     if task != "boundaries":
         raise InputError("The preset pb finds boundaries. Add --task boundaries, or in Python use BoundaryDetector.")
-    if unknown := [name for name in changes if name not in PbSettings.model_fields]:
-        raise InputError(
-            f"The preset pb has no setting {unknown[0]}. Choose from: {', '.join(PbSettings.model_fields)}."
-        )
-    try:
-        settings = PbSettings.model_validate({"photographs": photographs, **changes})
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise InputError(f"The setting {problem['loc'][0]} cannot be {problem['input']}. {problem['msg']}.") from None
+    settings = PbSettings.checked({"photographs": photographs, **changes})
     # A photograph's pixel is two base pixels.
     halved = settings.photographs and "resolution" not in changes
     return settings.model_copy(update={"resolution": 0.5}) if halved else settings

@@ -16,7 +16,6 @@ from boundreg_dask.detection.pb import Pb
 from boundreg_dask.detection.pb_tiles import pb_scores
 from boundreg_dask.features.pb_cues import Cues
 from boundreg_dask.features.pb_planes import PB_RECIPE, PB_TEXTONS
-from boundreg_dask.io.images import stem
 from boundreg_dask.report.training_report import Miss
 from boundreg_dask.tiling.workers import Workers, job
 from boundreg_dask.training.checkpoints import checkpointed
@@ -34,8 +33,10 @@ _SCORES = ScoreMap("pb", Layer(0.0, 0, 1.0))
 
 
 def make_sampler(data: TrainingSet, tiles: Sequence[Tile], settings: PbSettings, workers: Workers) -> Sampler:
-    grids = {stem(scene.source): scene.source.grid for scene in data.scenes if scene.photograph}
-    sites = [Site(tile, grids.get(tile.example.name)) for tile in tiles]
+    scenes = [data.scenes[int(tile.example.path.stem)] for tile in tiles]  # names may repeat, and numbers cannot
+    sites = [
+        Site(tile, scene.source.grid if scene.photograph else None) for tile, scene in zip(tiles, scenes, strict=True)
+    ]
     return Sampler(sites, settings.samples, settings.label_reach, settings.seed, workers)
 
 
@@ -66,16 +67,15 @@ def fit_pb(settings: PbSettings, sampler: Sampler, folder: UPath) -> Pb:
 
 def validate_pb(pb: Pb, settings: PbSettings, sampler: Sampler) -> tuple[LineSettings, dict[str, Any], list[Miss]]:
     """The lines' best threshold on the labels set aside, their figures there, and the worst misses."""
-    lines = LineSettings(threshold=0.5, spur=settings.spur, speck=settings.speck, ridges=settings.ridges)
     workers = sampler.workers
-    validator = Validator([site.tile for site in sampler.sites], lines, settings, workers)
+    validator = Validator([site.tile for site in sampler.sites], settings, workers)
     makers = [job(one.create_scores, regions={_SCORES.name(0): one.region}) for one in validator.examples]
     workers.run(makers, len(makers), None)
     sites, shared = [site for site in sampler.sites if site.tile.example in validator.examples], workers.share(pb)
     workers.run((job(_store_scores, pb=shared, site=site) for site in sites), len(sites), "Pb: scoring")
     figures: dict[str, Any] = {"step": "Pb"} | validator.measure([_SCORES], True, "Pb")
     log.info("Pb: F %.3f on the labels set aside.", figures["f"])
-    return lines.at(figures["threshold"]), figures, validator.worst_misses([_SCORES], figures["threshold"])
+    return validator.lines.at(figures["threshold"]), figures, validator.worst_misses([_SCORES], figures["threshold"])
 
 
 def _store_scores(pb: Pb, site: Site) -> None:
