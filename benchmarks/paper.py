@@ -69,7 +69,7 @@ class Study:
                 outputs="ridges,radius,mask" if model.description.radii else "ridges",
                 overwrite=True,
             )
-            found = evaluate(out, self.truth, **self.measure)
+            found = evaluate(out, self.truth, progress=False, **self.measure)
             self.figures[key, kept] = {"f": found.get("ods") or found["ridges"]["f"], "curve": found["curve"]}
             self.figures[key, kept] |= width_figures(out, self.truth) if model.description.radii else {}
         return self.figures[key, kept]

@@ -80,7 +80,7 @@ class Bench:
                 (str(self.results(scene)), str(self.labels(scene))),
                 feature.replace("evaluate", "centerline"),
             )
-            return ["evaluate", *pair, "--metric", metric], f"b.evaluate(*{pair!r}, metric={metric!r}, workers=1)"
+            return ["evaluate", *pair, "--metric", metric], f"b.evaluate(*{pair!r}, metric={metric!r}, {QUIET})"
         if feature == "train":
             pair = image, str(self.labels(scene))
             return ["train", *pair, "-o", f"{out}/m.boundreg"], f"b.CenterlineDetector({QUIET}).fit(*{pair!r})"

@@ -292,9 +292,10 @@ def evaluate(
     layer: str | None = None,
     where: str | None = None,
     workers: int | None = None,
+    progress: bool = True,
 ) -> dict[str, Any]:
     """What `boundreg-dask evaluate` prints."""
-    with open_workers(workers) as pool:
+    with open_workers(workers, progress=progress) as pool:
         return evaluate_results(out, labels, pool, metric, tolerance, thresholds, aoi, layer, where)
 
 

@@ -74,6 +74,13 @@ def test_the_lines_lie_over_the_image_and_the_controls_work(page, model, tmp_pat
     assert view(page) == fitted
 
 
+def test_the_report_fits_its_frame_in_a_notebook_that_shows_it_late(page, detector, ortho, tmp_path):
+    (tmp_path / "cell.html").write_text(f"<div hidden>{detector.run(ortho, tmp_path / 'out')._repr_html_()}</div>")
+    page.goto((tmp_path / "cell.html").as_uri())
+    page.evaluate("document.querySelector('div').hidden = false")
+    page.frame_locator("iframe").locator("#bar", has_text="100 m").wait_for(timeout=5000)
+
+
 def test_the_training_report_shows_the_curve_and_the_worst_misses(page, tmp_path):
     roads = [line((0, y), (500, y + 40)) for y in range(30, 440, 70)]
     image = write_raster(tmp_path / "in.tif", paint(roads[1:], (500, 500)))
