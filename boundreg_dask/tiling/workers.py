@@ -27,12 +27,13 @@ def job(function: Callable[..., Any], **arguments: Any) -> Delayed:
     lazy = {name: value for name, value in arguments.items() if isinstance(value, Delayed)}
     plain = {name: value for name, value in arguments.items() if name not in lazy}
     key = f"{funcname(function).strip('_')}-{uuid.uuid4().hex}"
-    return dask.delayed(partial(_call, code_version(), function, **plain), pure=False)(**lazy, dask_key_name=key)
+    call = dask.delayed(partial(_call, code_version(), function, tuple(lazy), **plain), pure=False)
+    return call(*lazy.values(), dask_key_name=key)  # as keywords, they would not keep their results alive on a cluster
 
 
-def _call(version: str, function: Callable[..., Any], /, **arguments: Any) -> Any:
+def _call(version: str, function: Callable[..., Any], names: Sequence[str], /, *values: Any, **plain: Any) -> Any:
     require_version("A worker", code_version(), version)  # it may have joined after the cluster was checked
-    return function(**arguments)
+    return function(**dict(zip(names, values, strict=True)), **plain)
 
 
 def progress_bar(total: int, label: str, shown: bool = True) -> Any:

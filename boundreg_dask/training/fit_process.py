@@ -56,7 +56,7 @@ def stop_fits(ports: list[int]) -> None:
 
 def _main() -> None:
     results = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # LightGBM prints
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # LightGBM prints its ports at any verbosity
     parameters, columns, options = pickle.load(sys.stdin.buffer)
 
     def end_with_the_worker() -> None:
