@@ -17,6 +17,7 @@ from boundreg_dask.io.score_store import MASKED, score_bytes
 from boundreg_dask.tiling.windows import Window, crop
 
 _BLOCK = 528  # working pixels
+_FAN = 0.4  # radians to either side of a boundary's normal
 
 
 def block_bytes(pb: Pb, extent: Window) -> int:
@@ -40,9 +41,10 @@ def _oriented(pb: Pb, extent: Window, block: Window, base: np.ndarray, valid: np
     crop(real, around, inside)[...] = crop(coverage(valid) > 2, around, inside)
     depth = min(recipe.texture_scale * recipe.diagonal, pb.halo)
     for angle, plane in zip(ANGLES, pb.oriented(base, valid), strict=True):
-        down, east = round(depth * math.cos(angle)), round(depth * math.sin(angle))
-        sides = (crop(real, around, block.shift(sign * down, sign * east)) for sign in (1, -1))
-        yield plane if pb.on_photograph else plane * np.logical_and(*sides)
+        normals = [angle + side + aside for side in (0, math.pi) for aside in (-_FAN, _FAN)]
+        shifts = [(round(depth * math.cos(normal)), round(depth * math.sin(normal))) for normal in normals]
+        seen = np.all([crop(real, around, block.shift(*shift)) for shift in shifts], axis=0)
+        yield plane if pb.on_photograph else plane * seen
 
 
 def pb_scores(pb: Pb, image: BaseReader, core: Window) -> np.ndarray:

@@ -79,9 +79,9 @@ def test_neither_the_frame_nor_a_masks_rim_is_a_boundary(tmp_path):
     furrows = np.sin(np.where(columns < 150, columns + rows, columns - rows) * 0.45)
     pixels = (128 + 45 * furrows + np.random.default_rng(0).normal(0, 6, (3, 200, 260))).astype(np.uint8)
     image, pb = write_raster(tmp_path / "in.tif", pixels, mask=np.hypot(rows - 200, columns) > 80), load("pb")
-    score = pb.predict(image)["score"].to_numpy()[0]
-    assert score[10:-10, 150].min() > 0.8
-    assert np.nanmax(score[:, np.abs(columns[0] - 150) > 12]) < pb.threshold_
+    lines = pb.trace(pb.predict(image)).to_geopandas()
+    assert lines.within(on_map(shapely.box(147, 0, 153, 200))).all()
+    assert lines["length"].sum() > 180
 
 
 def test_a_search_that_fails_on_a_cluster_says_so_and_ends():
