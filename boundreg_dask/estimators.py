@@ -74,6 +74,7 @@ class Detector(BaseEstimator):
         samples: int | None = None,
         busy: float | None = None,
         copies: int | None = None,
+        dark_asphalt: float | None = None,
         folds: bool | None = None,
         sharpness: float | None = None,
         target_reach: float | None = None,

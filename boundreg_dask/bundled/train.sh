@@ -8,7 +8,8 @@ trap 'rm -rf "$scratch"' EXIT
 
 case $name in
   roads | roads-accurate)
-    [ "$name" = roads ] || set -- --preset accurate --set copies=2 "$@"
+    if [ "$name" = roads ]; then own=--set=dark_asphalt=0.6; else own=--preset=accurate; fi
+    set -- "$own" --set copies=2 "$@"
     examples=$data/massachusetts/train task=centerlines
     origin="Massachusetts Roads (Mnih 2013), from MassGIS imagery and OpenStreetMap"
     terms="no licence stated" ;;

@@ -115,7 +115,7 @@ class LinesLesson(Lesson):
         base, valid = example.image.rescaled(layer.factor).mirrored(around)
         if copy:
             valid = trim(valid, JITTER_REACH)
-            base = jittered(base, np.random.default_rng(seed)) * valid
+            base = jittered(base, np.random.default_rng(seed), self.settings.dark_asphalt) * valid
         features = TileFeatures(base, valid, window, self.layout)
         if self.stage:
             last = ScoreMap(f"stage{self.stage - 1}", layer)

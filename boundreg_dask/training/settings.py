@@ -56,6 +56,9 @@ class Settings(CommonSettings):
     copies: int | None = Field(
         None, ge=0, le=32, description="Jittered copies of each image; by default 1 to 7, more for fewer labels"
     )
+    dark_asphalt: float = Field(
+        0.0, ge=0, le=1, description="Share of those copies in which all that is grey is darkened"
+    )
     folds: bool = Field(True, description="Make context out of fold; without, an eighth of the labels is held out")
     sharpness: float = Field(2.0, gt=0, le=20, description="The target's a, in equation 1 of Sironi et al.")
     target_reach: float = Field(10.0, ge=2, le=100, description="The target's dM")
