@@ -115,7 +115,8 @@ def _with_source(image: BaseImage, source: Source) -> BaseImage:
 def _sample(image: BaseImage, window: Window) -> np.ndarray:
     values, valid = image.values(window)
     stride = max(1, int(np.sqrt(window.size / 2**17)))
-    return values[:, ::stride, ::stride][:, valid[::stride, ::stride]].astype(np.float32)
+    thinned = values[:, ::stride, ::stride].reshape(len(values), -1)
+    return thinned.compress(valid[::stride, ::stride].ravel(), axis=1).astype(np.float32)
 
 
 def _survey_whole(image: BaseImage) -> Levels | None:

@@ -10,6 +10,7 @@ from boundreg_dask.detection.surface import Scores, Surface
 from boundreg_dask.detection.tracing import Traced, traced_curves
 from boundreg_dask.io.area import Area
 from boundreg_dask.io.grid import Grid
+from boundreg_dask.lines.chains import pixel_keys
 from boundreg_dask.lines.joining import Edge, End
 from boundreg_dask.tiling.windows import Window
 
@@ -34,7 +35,7 @@ def block_edges(
     )
     corner = np.array(surface.window[:2])
     pixels, ends = curves.chains.pixels + corner, curves.chains.ends
-    keys, degrees = _keys(pixels), np.full(len(pixels), 2)
+    keys, degrees = pixel_keys(pixels), np.full(len(pixels), 2)
     # The step between two pixels belongs to the block that holds the first of them in reading order.
     owner = np.where((keys[:-1] < keys[1:])[:, None], pixels[:-1], pixels[1:])
     owned = np.zeros(len(pixels) + 1, bool)
@@ -43,7 +44,7 @@ def block_edges(
     firsts, lasts = np.flatnonzero(~owned[:-1] & owned[1:]), np.flatnonzero(owned[:-1] & ~owned[1:])
     if not len(firsts):
         return []
-    keys[ends], degrees[ends] = _keys(curves.nodes + corner), curves.degrees
+    keys[ends], degrees[ends] = pixel_keys(curves.nodes + corner), curves.degrees
 
     used = owned[:-1] | owned[1:]
     piece = np.repeat(np.arange(len(firsts)), lasts - firsts + 1)
@@ -68,7 +69,3 @@ def block_edges(
     parts = np.split(xy, np.flatnonzero(~joined) + 1)
     figures = (column.tolist() for column in (lengths, confidence, widths, bridged))
     return [Edge(*fields) for fields in zip(parts, starts, stops, *figures, strict=True)]
-
-
-def _keys(pixels: np.ndarray) -> np.ndarray:
-    return pixels[..., 0] << 32 | pixels[..., 1]

@@ -37,10 +37,10 @@ def measure_levels(samples: np.ndarray) -> Levels | None:
     """From (band, pixel) values. Many pixels at 0, or at the very top, are usually an undeclared collar."""
     if not samples.size:
         return None
+    samples = np.ascontiguousarray(samples)
     collar = (samples == 0).all(axis=0) | (samples == samples.max()).all(axis=0)
-    return Levels.of(
-        *np.percentile(samples[:, ~collar] if 0.02 < collar.mean() < 0.99 else samples, [*_TAILS, 50], axis=1)
-    )
+    kept = samples.compress(~collar, axis=1) if 0.02 < collar.mean() < 0.99 else samples
+    return Levels.of(*np.percentile(np.sort(kept), [*_TAILS, 50], axis=1))  # sorting first is the quicker way
 
 
 class Radiometry(BaseModel):

@@ -10,7 +10,7 @@ from boundreg_dask.detection.surface import Scores, Surface, score_window
 from boundreg_dask.forest.rows import predict_samples
 from boundreg_dask.forest.tables import Forest
 from boundreg_dask.io.area import Area
-from boundreg_dask.lines.chains import groups, pruned_chains
+from boundreg_dask.lines.chains import groups, pixel_keys, pruned_chains
 from boundreg_dask.lines.crests import crest_skeleton
 from boundreg_dask.lines.curves import Curves, fit_curves
 from boundreg_dask.lines.path_features import path_features
@@ -53,14 +53,15 @@ class Traced(NamedTuple):
         return cls(*(np.concatenate(columns) for columns in zip(nothing, *parts, strict=True)))
 
     def within(self, window: Window) -> "Traced":
-        inside = ((self.pixels >= window[:2]) & (self.pixels < window[2:])).all(axis=1)
-        return Traced(*(column[inside] for column in self))
+        rows, columns = self.pixels.T
+        inside = (rows >= window.top) & (rows < window.bottom) & (columns >= window.left) & (columns < window.right)
+        return Traced(*(column.compress(inside, axis=0) for column in self))
 
     def along(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The confidence and the bridges at some of these pixels. Where paths meet, the surest counts."""
-        keys = self.pixels.astype(np.int64) @ [1 << 32, 1]
+        keys = pixel_keys(self.pixels)
         order = np.lexsort((self.bridged, -self.confidence, keys))
-        found = order[np.searchsorted(keys[order], pixels @ [1 << 32, 1])]
+        found = order[np.searchsorted(keys[order], pixel_keys(pixels))]
         return self.confidence[found], self.bridged[found]
 
 

@@ -73,5 +73,15 @@ def _to_bytes(plane: np.ndarray, low: float, gain: float, levels: np.ndarray) ->
 
 def halve(plane: np.ndarray) -> np.ndarray:
     """The mean of each 2 x 2 block of bytes, in 0..1."""
-    rows = np.add(plane[0::2], plane[1::2], dtype=np.uint16)
-    return (rows[:, 0::2] + rows[:, 1::2]) * np.float32(1 / (4 * 255))
+    means = np.empty((len(plane) // 2, plane.shape[1] // 2), np.float32)
+    _halve(np.ascontiguousarray(plane, np.uint8), means)
+    return means
+
+
+@compiled
+def _halve(plane: np.ndarray, means: np.ndarray) -> None:
+    for y in range(len(means)):
+        upper, lower, row = plane[2 * y], plane[2 * y + 1], means[y]
+        for x in range(len(row)):
+            total = np.int32(upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1])
+            row[x] = np.float32(total) * np.float32(1 / (4 * 255))

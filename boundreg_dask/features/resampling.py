@@ -75,30 +75,38 @@ def resample(plane: np.ndarray, rows: Taps, columns: Taps) -> np.ndarray:
 
 
 def _down(source: np.ndarray, rows: Taps) -> np.ndarray:
-    mixed = np.zeros((len(rows.places), source.shape[1]), np.float32)
-    _mix_rows(source, rows.places, rows.weight, mixed)
+    mixed = np.empty((len(rows.places), source.shape[1]), np.float32)
+    _mix_rows(source, *_in_pairs(rows), mixed)
     return mixed
 
 
 def _across(source: np.ndarray, columns: Taps) -> np.ndarray:
-    mixed = np.zeros((len(source), len(columns.places)), np.float32)
-    _mix_columns(source, columns.places.T.astype(np.uint32, order="C"), columns.weight.T.copy(), mixed)
+    mixed, (places, weight) = np.empty((len(source), len(columns.places)), np.float32), _in_pairs(columns)
+    _mix_columns(source, places.T.astype(np.uint32, order="C"), weight.T.copy(), mixed)
     return mixed
+
+
+def _in_pairs(taps: Taps) -> tuple[np.ndarray, np.ndarray]:
+    """The loops take two taps at a time, which for interpolation is all of them."""
+    spare = [(0, 0), (0, taps.places.shape[1] % 2)]
+    return np.pad(taps.places, spare, "edge"), np.pad(taps.weight, spare)
 
 
 @compiled
 def _mix_rows(source: np.ndarray, index: np.ndarray, weight: np.ndarray, mixed: np.ndarray) -> None:
     for y in range(len(mixed)):
-        for tap in range(index.shape[1]):
-            row, line, share = mixed[y], source[index[y, tap]], weight[y, tap]
+        for tap in range(0, index.shape[1], 2):
+            row, one, other = mixed[y], source[index[y, tap]], source[index[y, tap + 1]]
+            first, second = weight[y, tap], weight[y, tap + 1]
             for x in range(len(row)):
-                row[x] += np.float32(line[x]) * share
+                row[x] = (row[x] if tap else np.float32(0)) + np.float32(one[x]) * first + np.float32(other[x]) * second
 
 
 @compiled
 def _mix_columns(source: np.ndarray, index: np.ndarray, weight: np.ndarray, mixed: np.ndarray) -> None:
     for y in range(len(mixed)):
-        for tap in range(len(index)):
-            row, line, places, shares = mixed[y], source[y], index[tap], weight[tap]
+        for tap in range(0, len(index), 2):
+            row, line, one, other = mixed[y], source[y], index[tap], index[tap + 1]
+            first, second = weight[tap], weight[tap + 1]
             for x in range(len(row)):
-                row[x] += line[places[x]] * shares[x]
+                row[x] = (row[x] if tap else np.float32(0)) + line[one[x]] * first[x] + line[other[x]] * second[x]

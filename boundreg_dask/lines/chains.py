@@ -31,12 +31,19 @@ class Chains(NamedTuple):
     def nodes(self) -> tuple[np.ndarray, np.ndarray]:
         """The distinct end pixels in reading order, and the two that each chain joins."""
         ends = self.pixels[self.ends.ravel()]
-        _, first, numbers = np.unique(ends[:, 0] << 32 | ends[:, 1], return_index=True, return_inverse=True)
+        _, first, numbers = np.unique(pixel_keys(ends), return_index=True, return_inverse=True)
         return ends[first], numbers.reshape(-1, 2)
 
     def select(self, wanted: np.ndarray) -> "Chains":
         sizes = self.lengths + 1
-        return Chains(self.pixels[np.repeat(wanted, sizes)], np.concatenate([[0], np.cumsum(sizes[wanted])]))
+        return Chains(
+            self.pixels.compress(np.repeat(wanted, sizes), axis=0), np.concatenate([[0], np.cumsum(sizes[wanted])])
+        )
+
+
+def pixel_keys(pixels: np.ndarray) -> np.ndarray:
+    """One number for each (row, column), in reading order."""
+    return (pixels[..., 0].astype(np.int64) << 32) + pixels[..., 1]
 
 
 def groups(pairs: np.ndarray, count: int) -> np.ndarray:

@@ -62,13 +62,12 @@ def _solve(
     values = np.repeat([1.0, -2.0, 1.0, -1.0], [len(part) for part in rows])
     least = np.repeat([0, 1, -1], [len(bare), len(held), len(rivals)])
     matrix = coo_array((values, (np.concatenate(rows), np.concatenate(columns))), (len(least), count + len(loose)))
-    result = milp(
-        np.concatenate([-gains, end_costs[loose]]),
-        integrality=np.arange(count + len(loose)) < count,
-        bounds=Bounds(0, 1),
-        constraints=LinearConstraint(matrix, least),
-        options={"node_limit": _NODE_LIMIT},
-    )
+    problem = {"bounds": Bounds(0, 1), "constraints": LinearConstraint(matrix, least)}
+    costs = np.concatenate([-gains, end_costs[loose]])
+    result = milp(costs, **problem)  # the relaxation is ten times as quick, and mostly whole already
+    if result.x is None or np.abs(result.x[:count] - result.x[:count].round()).max() > 1e-6:
+        whole = np.arange(len(costs)) < count
+        result = milp(costs, **problem, integrality=whole, options={"node_limit": _NODE_LIMIT})
     if result.x is not None:
         return result.x[:count] > 0.5
     chosen = gains > 0  # the limit came before any solution

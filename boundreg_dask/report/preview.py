@@ -31,7 +31,7 @@ class PreviewGrid(NamedTuple):
         """Red, green, blue and the score."""
         colours = base[:3] if len(base) >= 3 else base[[0, 0, 0]]
         if not self.stride:
-            return np.concatenate([colours, scores.repeat(2, axis=0).repeat(2, axis=1)[None]])
+            return np.concatenate([colours, scores.repeat(2, axis=1).repeat(2, axis=0)[None]])
         top, left = (-edge % self.stride for edge in core.within(self.extent)[:2])
         step = 2 * self.stride
         corners = [

@@ -36,6 +36,7 @@ def write_run_report(
     scored = scores != MASKED
     area = min(scored.mean() * extent.size * np.prod(base.pixel_metres()), region.size * height * width)
     cell = _SUBPIXELS * (2 * preview.grid.stride or 1)
+    own = 1 if preview.grid.stride else 2  # the preview's pixels to one of the score's
     tables = {
         "Result": {
             "lines": f"{len(lengths):,}",
@@ -70,8 +71,8 @@ def write_run_report(
         width=scores.shape[1] * cell,
         height=scores.shape[0] * cell,
         metres=float(np.mean(base.pixel_metres())) / _SUBPIXELS,
-        image=picture_url(preview.layers[:3] * scored),
-        score=picture_url(scores * scored),
+        image=picture_url(preview.layers[:3] if scored.all() else preview.layers[:3] * scored),
+        score=picture_url((scores * scored)[::own, ::own]),
         outline=outline,
         ends=ends,
     )
