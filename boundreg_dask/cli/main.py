@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from boundreg_dask.cli import options as shared
-from boundreg_dask.cli.process import Commands, reuse_freed_memory
+from boundreg_dask.cli.process import Commands, import_pyogrio_alone, reuse_freed_memory
 from boundreg_dask.errors import InputError
 from boundreg_dask.version import __version__
 
@@ -41,6 +41,8 @@ def run(images: tuple[str, ...], out: str, model: str, **options: Any) -> None:
     from boundreg_dask.io.storage import locate
 
     reuse_freed_memory()
+    if options["aoi"] is None:
+        import_pyogrio_alone()
     loaded, by_stem = load_model(model), not options["mosaic"] and names_several(images)
     sources, pool = shared.take_sources(images, options), shared.take_workers(options)
     asked = RunOptions(**options)

@@ -2,9 +2,11 @@
 
 import ctypes
 import gc
+import importlib
 import logging
 import os
 import platform
+import sys
 import warnings
 from typing import Any
 
@@ -19,6 +21,18 @@ def reuse_freed_memory() -> None:
         trim_threshold, mmap_threshold, arena_max = -1, -3, -8  # mallopt's numbers
         for option, value in {trim_threshold: 256 * 2**20, mmap_threshold: 32 * 2**20, arena_max: 1}.items():
             ctypes.CDLL(None).mallopt(option, value)
+
+
+def import_pyogrio_alone() -> None:
+    """It loads its optional data frames if it finds them, which takes a tenth of a small run that needs none."""
+    if "pandas" not in sys.modules:
+        optional: dict[str, Any] = dict.fromkeys(("pandas", "geopandas"))
+        sys.modules.update(optional)  # None makes an import fail
+        try:
+            importlib.import_module("pyogrio")
+        finally:
+            for name in optional:
+                del sys.modules[name]
 
 
 class _Messages(logging.Handler):
