@@ -118,20 +118,24 @@ def _told(model: Model, name: str, dtype: str, levels: Levels | None) -> Levels:
     return scaling
 
 
+def _reader(image: BaseImage, scaling: Levels) -> BaseReader:
+    return BaseReader(replace(image, scaling=scaling).read, image.extent)
+
+
 def _scores(core: Window, model: Model, image: BaseImage, scaling: Levels, names: tuple[str, ...]) -> np.ndarray:
-    tile = score_tile(model, BaseReader(replace(image, scaling=scaling).read, image.extent), core)
+    tile = score_tile(model, _reader(image, scaling), core)
     scores = np.concatenate([getattr(tile, name).reshape(-1, *core.shape) for name in names])
     return np.where(scores == MASKED, np.float32("nan"), scores / np.float32(FULL))
 
 
 def _planes(core: Window, model: Model, image: BaseImage, scaling: Levels) -> np.ndarray:
-    reader = BaseReader(replace(image, scaling=scaling).read, image.extent)
+    reader = _reader(image, scaling)
     return np.stack(model.planes.of_image(*reader.mirrored(core.grow(model.planes.reach).scale(2)))[0])
 
 
 def _oriented(core: Window, model: Model, image: BaseImage, scaling: Levels, features: bool) -> np.ndarray:
     assert model.pb is not None
-    reader = BaseReader(replace(image, scaling=scaling).read, image.extent)
+    reader = _reader(image, scaling)
     return oriented_features(model.pb.cues, reader, core) if features else oriented_pb(model.pb, reader, core)
 
 

@@ -64,7 +64,7 @@ def _solve(
     matrix = coo_array((values, (np.concatenate(rows), np.concatenate(columns))), (len(least), count + len(loose)))
     problem = {"bounds": Bounds(0, 1), "constraints": LinearConstraint(matrix, least)}
     costs = np.concatenate([-gains, end_costs[loose]])
-    result = milp(costs, **problem)  # the relaxation is ten times as quick, and mostly whole already
+    result = milp(costs, **problem)  # the relaxation is quicker, and is the optimum if it is whole
     if result.x is None or np.abs(result.x[:count] - result.x[:count].round()).max() > 1e-6:
         whole = np.arange(len(costs)) < count
         result = milp(costs, **problem, integrality=whole, options={"node_limit": _NODE_LIMIT})

@@ -39,10 +39,8 @@ def _call(version: str, function: Callable[..., Any], names: Sequence[str], /, *
 def progress_bar(total: int, label: str, shown: bool = True) -> Any:
     in_notebook = "ipykernel" in sys.modules
     start = "{desc} {bar}" if in_notebook else "{desc:<24}{percentage:3.0f}% |{bar:24}|"  # a widget needs a bare {bar}
-    layout, interactive = (
-        start + " {n_fmt}/{total_fmt}, {elapsed} gone, {remaining} left",
-        in_notebook or sys.stderr.isatty(),
-    )
+    layout = start + " {n_fmt}/{total_fmt}, {elapsed} gone, {remaining} left"
+    interactive = in_notebook or sys.stderr.isatty()
     pace = {"mininterval": 0.2 if interactive else 10, "leave": not in_notebook}  # dozens would bury a cell's result
     return tqdm(total=total, desc=label, bar_format=layout, disable=not shown, **pace)
 

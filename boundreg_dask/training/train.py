@@ -57,7 +57,7 @@ def train(data: TrainingSet, work_dir: UPath, workers: Workers) -> Trained:
         sparse=settings.on_lattice,
         logistic=settings.classifies,
         trained_radii=settings.radii,
-        radii=radii_to_score(tiles, settings),
+        radii=tuple(layer.radius for layer in trainer.layers) if settings.radii else (),
         training=record,
     )
     return Trained(Model(description, trainer.layout.planes, chains, combiners, interior, tracer), misses)
