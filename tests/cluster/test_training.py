@@ -1,15 +1,16 @@
 """Training through `lightgbm.dask`, and each of its known traps."""
 
-import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 
 from boundreg_dask import InputError, load
 from boundreg_dask.tiling.cluster import Cluster
 from boundreg_dask.tiling.workers import Workers, job
+from boundreg_dask.training import cluster_boosting
 from boundreg_dask.training.boosting import Round, Samples, fit_here
 from boundreg_dask.training.cluster_boosting import fit_on_cluster
 from boundreg_dask.training.settings import Settings
@@ -87,15 +88,31 @@ def test_fits_repeat_exactly_and_reach_their_depth(pair):
         assert (one.thresholds[:, 16:] < 255).any()
 
 
-@pytest.mark.parametrize(("victim", "delay"), [(0, 0), (1, 0), (0, 3)], ids=["connecting", "listening", "training"])
-def test_a_worker_killed_during_a_fit(pair, caplog, victim, delay):
+def exchanging_histograms(pair):
+    """Whether the process of each worker's fit has reached its peer, and waited for it many times since."""
+    fits = [child for worker in pair.workers for child in psutil.Process(worker.pid).children()]
+    linked = [fit for fit in fits if any(one.status == psutil.CONN_ESTABLISHED for one in fit.net_connections("tcp"))]
+    return len(linked) == 2 and sum(fit.num_ctx_switches().voluntary for fit in linked) > 2000
+
+
+@pytest.mark.parametrize(
+    ("victim", "training"), [(0, False), (1, False), (0, True)], ids=["connecting", "listening", "training"]
+)
+def test_a_worker_killed_during_a_fit(pair, caplog, monkeypatch, victim, training):
+    # The first attempt cannot end by itself, so the kill falls inside it on a machine of any speed.
+    lengths, fit = iter([10**6]), cluster_boosting._fit
+    monkeypatch.setattr(
+        cluster_boosting,
+        "_fit",
+        lambda columns, plan, *rest: fit(columns, plan._replace(trees=next(lengths, plan.trees)), *rest),
+    )
     pair.workers.sort(key=lambda worker: worker.pid, reverse=victim)
-    slow = SETTINGS.model_copy(update={"trees": 120})
     with ThreadPoolExecutor(1) as pool:
-        fitting = pool.submit(on_cluster, tiles(30_000, 30_000, width=100), 100, slow, pair)
-        wait_until(lambda: pair.running("train_part") == 2)
-        time.sleep(delay)
-        pair.kill_workers(1)
+        fitting = pool.submit(on_cluster, tiles(10_000, 10_000, width=20), 20, SETTINGS, pair)
+        try:
+            wait_until(lambda: exchanging_histograms(pair) if training else pair.running("train_part") == 2)
+        finally:
+            pair.kill_workers(1)
         assert_learned(fitting.result(120)[0])
     assert "A fit was lost" in caplog.text
 

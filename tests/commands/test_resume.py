@@ -5,8 +5,9 @@ import os
 import resource
 import signal
 import subprocess
-import time
+import sys
 import tracemalloc
+from pathlib import Path
 
 import pytest
 import rasterio
@@ -131,11 +132,10 @@ def test_a_failed_write_fails_the_run_and_leaves_no_result(command, clean, tmp_p
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT])
 @pytest.mark.parametrize("sign", ["*/tiles/0_0.npz", "*/results/lines.gpkg"])
 def test_a_killed_command_is_finished_by_the_next(command, clean, tmp_path, sent, sign):
-    with subprocess.Popen([COMMAND, *map(str, command)], stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and not any((tmp_path / "out/.unfinished").glob(sign)):
-            time.sleep(0.002)
-        process.send_signal(sent)
-    assert process.returncode != 0
+    script = Path(__file__).parents[1] / "support/interrupting.py"
+    arguments = script, int(sent), f"out/.unfinished/{sign}", COMMAND, *command
+    ended = subprocess.run([sys.executable, "-P", *map(str, arguments)], cwd=tmp_path, capture_output=True, text=True)
+    assert ended.returncode in (-sent, 128 + sent), ended.stderr
     succeed(*command)
     assert not differences(clean, contents(tmp_path / "out"))
 
