@@ -10,17 +10,6 @@ def steps(width: int) -> np.ndarray:
     return np.array([1, 1 - width, -width, -1 - width, -1, width - 1, width, width + 1], np.int64)
 
 
-def _removable() -> np.ndarray:
-    """The two sub-passes of Guo and Hall (1989), algorithm A1."""
-    sides, corners = _BITS[:, 0::2], _BITS[:, 1::2]
-    next_sides = np.roll(sides, -1, axis=1)
-    simple = ((1 - sides) & (corners | next_sides)).sum(axis=1) == 1
-    occupied = np.minimum((sides | corners).sum(axis=1), (corners | next_sides).sum(axis=1))
-    passes = [np.roll(_BITS, -turn, axis=1) for turn in (0, 4)]
-    facing = [((bits[:, 1] | bits[:, 2] | (1 - bits[:, 7])) & bits[:, 0]) == 0 for bits in passes]
-    return np.array([simple & (occupied >= 2) & (occupied <= 3) & side for side in facing])
-
-
 def _links() -> np.ndarray:
     """A diagonal neighbour is a link only where no side neighbour leads to it, so that corners make no triangles."""
     linked = _BITS.copy()
@@ -28,5 +17,5 @@ def _links() -> np.ndarray:
     return (linked << np.arange(8)).sum(axis=1).astype(np.uint8)
 
 
-REMOVABLE, LINKS = _removable(), _links()
+LINKS = _links()
 DEGREE = _BITS.sum(axis=1).astype(np.uint8)

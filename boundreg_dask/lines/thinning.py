@@ -3,14 +3,18 @@
 import numpy as np
 
 from boundreg_dask.jit import compiled
-from boundreg_dask.lines.neighbours import REMOVABLE, steps
+
+_WORD = 64  # pixels
 
 
 def thin(mask: np.ndarray, passes: int) -> np.ndarray:
     """Peel up to `passes` pixels off every side of each shape, keeping its topology. The reach is twice that."""
-    framed = np.pad(np.asarray(mask, bool), 1)
-    _peel(framed.reshape(-1).view(np.uint8), np.flatnonzero(framed), steps(framed.shape[1]), REMOVABLE, passes)
-    return framed[1:-1, 1:-1]
+    height, width = mask.shape
+    rows = np.zeros((height + 4, width // _WORD + 1), "<u8")  # a spare bit keeps the rows apart
+    packed = rows[2:-2].view(np.uint8)[:, : -(-width // 8)]
+    packed[...] = np.packbits(np.asarray(mask, bool), axis=1, bitorder="little")
+    _peel(rows.reshape(-1), rows.shape[1], passes)
+    return np.unpackbits(packed, axis=1, count=width, bitorder="little").view(bool)
 
 
 def blobs(thinned: np.ndarray) -> np.ndarray:
@@ -24,36 +28,42 @@ def blobs(thinned: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _peel(image: np.ndarray, pixels: np.ndarray, around: np.ndarray, removable: np.ndarray, passes: int) -> None:
-    """A pixel's value says for how many more sub-passes it is worth a look, plus one."""
-    queue, doomed = pixels, np.empty(len(pixels), np.int64)
-    count = len(pixels)
-    for pixel in pixels:
-        image[pixel] = 3
-    for half in range(2 * passes):
-        removed = waiting = 0
-        for index in range(count):
-            pixel, pattern = queue[index], 0
-            for bit in range(8):
-                pattern |= (image[np.uint64(pixel + around[bit])] != 0) << bit
-            if removable[half % 2, pattern]:
-                doomed[removed] = pixel
-                removed += 1
-            else:
-                image[pixel] = 1 if pattern == 255 else image[pixel] - 1
-                if image[pixel] > 1:
-                    queue[waiting] = pixel
-                    waiting += 1
-        for index in range(removed):
-            image[doomed[index]] = 0
-        for index in range(removed):
-            for bit in range(8):
-                neighbour = np.uint64(doomed[index] + around[bit])
-                if image[neighbour] == 1:
-                    queue[waiting] = neighbour
-                    waiting += 1
-                if image[neighbour]:
-                    image[neighbour] = 3
-        count = waiting
-    for index in range(count):
-        image[queue[index]] = 1
+def _peel(words: np.ndarray, stride: int, passes: int) -> None:
+    halfway = np.zeros_like(words)
+    for _ in range(passes):
+        if not _sub_pass(words, halfway, stride, np.uint64(0)) | _sub_pass(halfway, words, stride, ~np.uint64(0)):
+            break
+
+
+@compiled
+def _sub_pass(source: np.ndarray, target: np.ndarray, stride: int, second: np.uint64) -> np.uint64:
+    """Guo and Hall (1989), algorithm A1, on a word of pixels at a time. Returns 0 if nothing was removed."""
+    above, level, below, result = (
+        source[stride - 1 :],
+        source[2 * stride - 1 :],
+        source[3 * stride - 1 :],
+        target[2 * stride :],
+    )
+    one, last, removed = np.uint64(1), np.uint64(_WORD - 1), np.uint64(0)
+    for at in range(len(source) - 4 * stride):
+        n, own, s = above[at + 1], level[at + 1], below[at + 1]
+        nw, w, sw = n << one | above[at] >> last, own << one | level[at] >> last, s << one | below[at] >> last
+        ne, e, se = (
+            n >> one | above[at + 2] << last,
+            own >> one | level[at + 2] << last,
+            s >> one | below[at + 2] << last,
+        )
+        joined, split, _ = _at_least(~e & (ne | n), ~n & (nw | w), ~w & (sw | s), ~s & (se | e))
+        _, two, four = _at_least(e | ne, n | nw, w | sw, s | se)
+        _, other_two, other_four = _at_least(ne | n, nw | w, sw | s, se | e)
+        sheltered = (ne | n | ~se) & e & ~second | (sw | s | ~nw) & w & second
+        doomed = own & joined & ~split & two & other_two & ~(four & other_four) & ~sheltered
+        result[at] = own ^ doomed
+        removed |= doomed
+    return removed
+
+
+@compiled
+def _at_least(a: np.uint64, b: np.uint64, c: np.uint64, d: np.uint64) -> tuple[np.uint64, np.uint64, np.uint64]:
+    """The bits that are set in one or more of the four words, in two or more, and in all."""
+    return a | b | c | d, a & b | c & d | (a | b) & (c | d), a & b & c & d

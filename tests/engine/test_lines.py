@@ -37,10 +37,10 @@ def network(roads, block=256):
     return network_of_score(np.exp(-((shapely.distance(centres, shapely.multilinestrings(roads)) / 4) ** 2)), block)
 
 
-@settings(max_examples=30)
-@given(st.integers(0, 999), st.integers(1, 12))
-def test_thinning_is_guo_and_halls(seed, passes):
-    mask = blobs(seed) > 0
+@settings(max_examples=100)
+@given(st.integers(0, 999), st.integers(1, 12), st.sampled_from([1, 7, 63, 64, 65, 128, 200]), st.floats(0, 3))
+def test_thinning_is_guo_and_halls(seed, passes, width, sigma):
+    mask = blobs(seed, (1 + seed % 70, width), sigma) > 0
     assert np.array_equal(thin(mask, passes), skimage.morphology.thin(mask, passes))
 
 
