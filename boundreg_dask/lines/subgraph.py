@@ -36,17 +36,26 @@ def best_subgraph(seeds: np.ndarray, gains: np.ndarray, end_costs: np.ndarray, r
     barred, chosen = np.zeros(count, np.int64), np.zeros(count, bool)
     np.bitwise_or.at(barred, rivals.ravel(), 1 << np.minimum(ranks, _FEW)[rivals[:, ::-1].ravel()])
     _try_all_subsets(order, starts, seeds, gains, end_costs, barred, degrees.copy(), chosen)
+
+    def solved(paths: np.ndarray, whole: bool) -> np.ndarray:
+        among = (np.cumsum(paths) - 1)[rivals[paths[rivals[:, 0]]]]
+        return _solve(seeds[paths], gains[paths], end_costs, among, degrees, whole)
+
     if large.any():
-        among = (np.cumsum(large) - 1)[rivals[large[rivals[:, 0]]]]
-        chosen[large] = _solve(seeds[large], gains[large], end_costs, among, degrees)
+        # The relaxation is far quicker, and is the optimum of every part in which it is whole.
+        shares = solved(large, whole=False)
+        chosen[large] = shares > 0.5
+        split = np.isin(part, part[large][np.abs(shares - shares.round()) > 1e-6])
+        if split.any():
+            chosen[split] = solved(split, whole=True) > 0.5
     state[undecided] = chosen
     return state == _IN
 
 
 def _solve(
-    seeds: np.ndarray, gains: np.ndarray, end_costs: np.ndarray, rivals: np.ndarray, degrees: np.ndarray
+    seeds: np.ndarray, gains: np.ndarray, end_costs: np.ndarray, rivals: np.ndarray, degrees: np.ndarray, whole: bool
 ) -> np.ndarray:
-    """`degrees` counts the paths at each seed that are chosen already."""
+    """How much of each path is kept. `degrees` counts the paths at each seed that are chosen already."""
     from scipy.optimize import Bounds, LinearConstraint, milp  # slow to import, and sparse scenes do without
 
     count = len(gains)
@@ -62,17 +71,19 @@ def _solve(
     values = np.repeat([1.0, -2.0, 1.0, -1.0], [len(part) for part in rows])
     least = np.repeat([0, 1, -1], [len(bare), len(held), len(rivals)])
     matrix = coo_array((values, (np.concatenate(rows), np.concatenate(columns))), (len(least), count + len(loose)))
-    problem = {"bounds": Bounds(0, 1), "constraints": LinearConstraint(matrix, least)}
     costs = np.concatenate([-gains, end_costs[loose]])
-    result = milp(costs, **problem)  # the relaxation is quicker, and is the optimum if it is whole
-    if result.x is None or np.abs(result.x[:count] - result.x[:count].round()).max() > 1e-6:
-        whole = np.arange(len(costs)) < count
-        result = milp(costs, **problem, integrality=whole, options={"node_limit": _NODE_LIMIT})
+    result = milp(
+        costs,
+        integrality=whole & (np.arange(len(costs)) < count),
+        bounds=Bounds(0, 1),
+        constraints=LinearConstraint(matrix, least),
+        options={"node_limit": _NODE_LIMIT, "presolve": whole},
+    )
     if result.x is not None:
-        return result.x[:count] > 0.5
+        return result.x[:count]
     chosen = gains > 0  # the limit came before any solution
     chosen[np.where(gains[rivals[:, 0]] < gains[rivals[:, 1]], *rivals.T)] = False
-    return chosen
+    return chosen.astype(float)
 
 
 @compiled
