@@ -14,7 +14,8 @@ from boundreg_dask.io.people import PEOPLE_SUFFIX, PeopleFile
 from boundreg_dask.io.raster_file import RASTER_SUFFIXES
 from boundreg_dask.io.source import Source
 from boundreg_dask.io.storage import locate
-from boundreg_dask.io.vectors import EVERYTHING, VECTOR_SUFFIXES, VectorQuery, Vectors, read_vectors
+from boundreg_dask.io.vector_files import VECTOR_SUFFIXES
+from boundreg_dask.io.vectors import EVERYTHING, VectorQuery, Vectors, read_vectors
 
 log = logging.getLogger(__name__)
 _MASK_SUFFIXES = (*RASTER_SUFFIXES, ".zarr", PEOPLE_SUFFIX)

@@ -1,4 +1,4 @@
-"""Reading a user's lines and polygons, and placing them on an image."""
+"""A user's lines and polygons, and where they lie on an image."""
 
 from __future__ import annotations
 
@@ -10,17 +10,15 @@ from typing import Any
 import numpy as np
 import pyproj
 import shapely
-from upath import UPath
 
 from boundreg_dask.errors import InputError
 from boundreg_dask.io.area import Area
 from boundreg_dask.io.grid import Grid, same_crs
 from boundreg_dask.io.images import is_path
-from boundreg_dask.io.storage import local_copy, locate
+from boundreg_dask.io.storage import locate
+from boundreg_dask.io.vector_files import read_features
 
 log = logging.getLogger(__name__)
-VECTOR_SUFFIXES = (".gpkg", ".geojson", ".json", ".shp", ".zip", ".fgb")
-_SIGNATURES = {".gpkg": b"SQLite format 3", ".shp": b"\x00\x00\x27\x0a", ".zip": b"PK", ".fgb": b"fgb"}
 
 
 @dataclass(frozen=True)
@@ -95,11 +93,13 @@ def missed(what: str, extent: str, image: str, grid: Grid) -> InputError:
     )
 
 
-def read_vectors(vectors: Any, query: VectorQuery = EVERYTHING) -> Vectors:
+def read_vectors(vectors: Any, query: VectorQuery = EVERYTHING, *, only_polygons: bool = False) -> Vectors:
     """From a file, a GeoDataFrame or GeoSeries, or one shapely geometry in the image's CRS."""
     if is_path(vectors):
         name = str(locate(vectors))
-        geometries, fields, crs = _read_file(locate(vectors), query)
+        geometries, fields, crs = read_features(
+            locate(vectors), query.layer, query.where, bool(query.width_field), only_polygons
+        )
     elif query.layer or query.where:
         raise InputError("`layer` and `where` choose from a file. Filter a GeoDataFrame before passing it.")
     elif isinstance(vectors, shapely.Geometry):
@@ -116,7 +116,7 @@ def read_vectors(vectors: Any, query: VectorQuery = EVERYTHING) -> Vectors:
     for _ in range(2):  # a collection may hold multi-geometries
         geometries, owners = shapely.get_parts(geometries, return_index=True)
         widths = widths[owners]
-    drawn = shapely.length(geometries) > 0
+    drawn = (shapely.area if only_polygons else shapely.length)(geometries) > 0
     geometries, widths = geometries[drawn], widths[drawn]
     if (
         crs
@@ -127,41 +127,6 @@ def read_vectors(vectors: Any, query: VectorQuery = EVERYTHING) -> Vectors:
         log.warning("%s claims degrees but cannot be in them; its coordinates are taken to be the image's.", name)
         crs = None
     return Vectors(name, geometries, widths, crs)
-
-
-def _read_file(path: UPath, query: VectorQuery) -> tuple[np.ndarray, dict[str, np.ndarray], str | None]:
-    import pyogrio  # it imports pandas, which is slow
-
-    if not path.is_file():
-        raise InputError(f"{path} does not exist. Check the path.")
-    suffix = path.suffix.lower()
-    with path.open("rb") as file:  # GDAL goes by content, and some of its formats can point to any file or URL
-        known = suffix in VECTOR_SUFFIXES and file.read(16).startswith(_SIGNATURES.get(suffix, b""))
-    if not known:
-        raise InputError(f"{path} is not a GeoPackage, GeoJSON, shapefile or FlatGeobuf. Convert it with ogr2ogr.")
-    try:
-        with local_copy(path) as local:
-            source = ("" if suffix in _SIGNATURES else "GeoJSON:") + str(local)
-            layer = query.layer or _only_layer(path, pyogrio.list_layers(source))
-            columns: list[str] | None = None if query.where or query.width_field else []
-            meta, _, shapes, values = pyogrio.raw.read(source, layer=layer, where=query.where, columns=columns)
-    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
-        raise InputError(f"{path} cannot be read ({error}). Check the file, --layer and --where.") from None
-    if shapes is None:
-        raise InputError(f"{path}: layer {layer} has no geometries. Name another with --layer.")
-    if query.where and not len(shapes):
-        raise InputError(f"{path} has no features where {query.where}. Check --where.")
-    return shapely.from_wkb(shapes, on_invalid="fix"), dict(zip(meta["fields"], values, strict=True)), meta["crs"]
-
-
-def _only_layer(path: UPath, layers: np.ndarray) -> str:
-    names = [name for name, kind in layers if kind and "Point" not in kind]
-    if len(names) != 1:
-        listed = ", ".join(name for name, _ in layers)
-        raise InputError(f"{path} has {len(names)} layers of lines or polygons (of {listed}). Name one with --layer.")
-    return str(names[0])
 
 
 def _widths(name: str, fields: Any, field: str) -> np.ndarray:
@@ -180,11 +145,10 @@ def _widths(name: str, fields: Any, field: str) -> np.ndarray:
 
 
 def read_aoi(aoi: Any) -> Vectors:
-    vectors = read_vectors(aoi)
-    polygons = shapely.get_dimensions(vectors.geometries) == 2
-    if not polygons.any():
+    vectors = read_vectors(aoi, only_polygons=True)
+    if not len(vectors.geometries):
         raise InputError(f"{vectors.name} holds no polygons. --aoi takes the outline of an area.")
-    return Vectors(vectors.name, vectors.geometries[polygons], vectors.widths[polygons], vectors.crs)
+    return vectors
 
 
 def area_on(aoi: Vectors | None, grid: Grid) -> Area:
