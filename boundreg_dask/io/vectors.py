@@ -56,21 +56,37 @@ class Vectors:
     def on(self, grid: Grid, margin: float = 0) -> tuple[np.ndarray, np.ndarray]:
         """The geometries within `margin` pixels of a grid, in its pixel coordinates, and their widths."""
         box = shapely.box(*grid.window.grow(int(margin)).box)
-        bounds, projection = grid.geometry_to_map(box).bounds, self._projection(grid)
+        (west, south, east, north), projection = grid.geometry_to_map(box).bounds, self._projection(grid)
         if projection:
-            west, south, east, north = bounds
-            bounds = projection.transform_bounds(west, south, east, north, direction="INVERSE")
-        chosen = np.sort(self._tree.query(shapely.box(*bounds)))
-        geometries = self.geometries[chosen]
+            west, south, east, north = projection.transform_bounds(west, south, east, north, direction="INVERSE")
+        spans = [(west, 180), (-180, east)] if west > east else [(west, east)]  # across the antimeridian
+        found = [self._around(left, south, right, north) for left, right in spans]
+        geometries, widths = map(np.concatenate, zip(*found, strict=True))
         if projection:  # a long straight segment bends in another CRS
-            geometries = shapely.segmentize(
-                geometries, max(abs(bounds[2] - bounds[0]) / 16, shapely.length(geometries).max(initial=0) / 1e4)
-            )
+            step = sum(right - left for left, right in spans) / 16
+            geometries = shapely.segmentize(geometries, max(step, shapely.length(geometries).max(initial=0) / 1e4))
             geometries = shapely.transform(geometries, projection.transform, interleaved=False)
         geometries = grid.geometry_to_pixels(geometries)
         near = np.isfinite(shapely.bounds(geometries)).all(axis=1)
         near[near] = shapely.intersects(geometries[near], box)
-        return geometries[near], self.widths[chosen][near]
+        return geometries[near], widths[near]
+
+    def _around(self, west: float, south: float, east: float, north: float) -> tuple[np.ndarray, np.ndarray]:
+        """What touches a box, cut off well beyond it: the far side of a continent has no place in a local CRS."""
+        chosen = np.sort(self._tree.query(shapely.box(west, south, east, north)))
+        geometries, spare = self.geometries[chosen], 2 * max(east - west, north - south)
+        limits = west - spare, south - spare, east + spare, north + spare
+        bounds = shapely.bounds(geometries)
+        far = ((bounds[:, :2] < limits[:2]) | (bounds[:, 2:] > limits[2:])).any(axis=1)
+        if not far.any():
+            return geometries, self.widths[chosen]
+        # Intersecting would join a line where it bridges itself, and clipping can leave a polygon invalid.
+        lines = shapely.get_dimensions(geometries) == 1
+        geometries[far & ~lines] = shapely.intersection(geometries[far & ~lines], shapely.box(*limits))
+        geometries[far & lines] = shapely.clip_by_rect(geometries[far & lines], *limits)
+        parts, owners = shapely.get_parts(geometries, return_index=True)
+        alike = shapely.get_dimensions(parts) == np.where(lines, 1, 2)[owners]
+        return parts[alike], self.widths[chosen][owners[alike]]
 
     def missing(self, name: str, grid: Grid) -> InputError:
         """The error for vectors that lie nowhere on an image."""

@@ -8,10 +8,12 @@ import geopandas
 import pyogrio
 import pytest
 import shapely
+from affine import Affine
 
 from boundreg_dask import InputError
-from boundreg_dask.io.vectors import VectorQuery, read_aoi, read_vectors
-from tests.support.drawing import UTM, line, on_map, write_vectors
+from boundreg_dask.io.grid import Grid
+from boundreg_dask.io.vectors import VectorQuery, area_on, read_aoi, read_vectors
+from tests.support.drawing import METRE_GRID, UTM, line, on_map, write_vectors
 
 ROAD, TOWN = line((0, 20), (300, 20)), shapely.box(0, 0, 100, 100)
 
@@ -72,3 +74,23 @@ def test_measures_along_a_line_are_dropped_quietly(tmp_path, recwarn):
         pyogrio.list_layers(path)
     assert len(read_vectors(path).geometries) == 1
     assert not recwarn.list
+
+
+@pytest.mark.parametrize("bounds", [(-180, -90, 180, 90), (-170, 0, -50, 72)])
+def test_an_aoi_too_large_for_the_images_crs_covers_it(bounds):
+    grid = Grid((300, 300), METRE_GRID, UTM)
+    assert area_on(read_aoi(geopandas.GeoSeries([shapely.box(*bounds)], crs=4326)), grid).mask(grid.window).all()
+
+
+def test_a_stray_vertex_is_cut_off(tmp_path):
+    path = write_vectors(tmp_path / "a.gpkg", [ROAD, line((0, 50), (100, 50), (3.4e38, 50))], width=[4, 9])
+    lines, widths = read_vectors(path, VectorQuery(width_field="width")).on(Grid((300, 300), METRE_GRID, UTM))
+    assert shapely.length(lines).tolist() == [300, 900]
+    assert widths.tolist() == [4, 9]
+
+
+def test_labels_on_both_sides_of_the_antimeridian_are_found():
+    fiji = Grid((300, 300), Affine(1, 0, 819_700, 0, -1, 8_140_000), "EPSG:32760")
+    roads = on_map([line((0, 60), (40, 60)), line((200, 60), (300, 60))], fiji.transform)
+    labels = read_vectors(geopandas.GeoSeries(roads, crs=fiji.crs).to_crs(4326))
+    assert shapely.length(labels.on(fiji)[0]) == pytest.approx([40, 100])
