@@ -11,6 +11,7 @@ from boundreg_dask.errors import InputError
 from boundreg_dask.evaluation.bsds_measure import TOLERANCE, bsds_figures, count_map, even_thresholds, thin_fully
 from boundreg_dask.io.boundary_maps import find_maps, read_strength
 from boundreg_dask.io.images import is_folder, list_folder, open_source
+from boundreg_dask.io.label_files import files_named
 from boundreg_dask.io.mask_labels import read_outlines, without_nodata
 from boundreg_dask.io.people import PEOPLE_SUFFIX, read_people
 from boundreg_dask.io.raster_file import RASTER_SUFFIXES
@@ -57,25 +58,13 @@ def _pair(maps: list[tuple[str, UPath]], labels: UPath) -> list[tuple[UPath, UPa
         if len(maps) > 1:
             raise InputError(f"{labels} labels one image, and there are {len(maps)} maps. Give a folder of labels.")
         return [(maps[0][1], labels)]
-    map_of = _by_stem(maps)
-    files = list_folder(labels, (PEOPLE_SUFFIX, *RASTER_SUFFIXES))
-    labels_of = _by_stem([(file.stem, file) for file in files if file.stem.casefold() in map_of])
-    if not labels_of:
-        raise InputError(
-            f"{labels} holds no labels named like the maps, such as {maps[0][0]}.mat. Name each after its image."
-        )
-    if lacking := [stem for stem, _ in maps if stem.casefold() not in labels_of]:
-        some = ", ".join(lacking[:5])
-        log.warning("%d of %d maps have no labels in %s and are left out: %s", len(lacking), len(maps), labels, some)
-    return [(path, labels_of[stem]) for stem, path in map_of.items() if stem in labels_of]
-
-
-def _by_stem(files: list[tuple[str, UPath]]) -> dict[str, UPath]:
     paths: dict[str, UPath] = {}
-    for stem, path in files:
+    for stem, path in maps:
         if (twin := paths.setdefault(stem.casefold(), path)) is not path:
             raise InputError(f"{twin} and {path} are both named for one image. Keep one in the folder.")
-    return paths
+    files = list_folder(labels, (PEOPLE_SUFFIX, *RASTER_SUFFIXES))
+    matches = files_named([stem for stem, _ in maps], labels, files, "maps", PEOPLE_SUFFIX)
+    return [(path, file) for (_, path), file in zip(maps, matches, strict=True) if file]
 
 
 def _count_image(found: UPath, truth: UPath, levels: np.ndarray, tolerance: float) -> np.ndarray:

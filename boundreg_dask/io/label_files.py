@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import shapely
+from upath import UPath
 
 from boundreg_dask.errors import InputError
+from boundreg_dask.io.grid import same_crs
 from boundreg_dask.io.images import as_list, is_folder, is_path, list_folder, open_source
 from boundreg_dask.io.mosaic import make_mosaic
 from boundreg_dask.io.people import PEOPLE_SUFFIX, PeopleFile
@@ -41,7 +43,7 @@ def pair_labels(
 ) -> list[Source | Vectors | None]:
     """For each image: its file in a folder, its place in a list, or the one file for all."""
     named = as_list(labels)
-    if len(named) > 1:
+    if len(named) != 1:
         if len(named) != len(stems):
             raise InputError(
                 f"There are {len(stems)} images and {len(named)} labels. Give one for each, or one for all."
@@ -56,34 +58,40 @@ def pair_labels(
         return [shared] * len(stems)
 
     files = list_folder(folder, (*_MASK_SUFFIXES, *VECTOR_SUFFIXES))
-    if mosaic and len(files) > 1:
-        return [_merged(str(folder), [open_labels(file, query) for file in files])]
-    by_stem: dict[str, list[Any]] = {}
+    if mosaic and files:
+        parts = [open_labels(file, query) for file in files]
+        return [_merged(str(folder), parts) if len(parts) > 1 else parts[0]]
+    return [open_labels(file, query) if file else None for file in files_named(stems, folder, files, "images", ".png")]
+
+
+def files_named(stems: Sequence[str], folder: UPath, files: list[UPath], what: str, usual: str) -> list[UPath | None]:
+    """The file that has each stem. `what` the stems name, and the `usual` suffix, are for messages."""
+    by_stem: dict[str, list[UPath]] = {}
     for file in files:
-        by_stem.setdefault(file.stem.casefold(), []).append(file)
+        stem = file.stem.casefold()
+        by_stem.setdefault(stem.removesuffix(".shp") if file.suffix.lower() == ".zip" else stem, []).append(file)
     matches = [by_stem.get(stem.casefold(), []) for stem in stems]
     if twins := next((match for match in matches if len(match) > 1), None):
         raise InputError(f"{twins[0]} and {twins[1].name} both label one image. Keep one in the folder.")
     lacking = [stem for stem, match in zip(stems, matches, strict=True) if not match]
     if len(lacking) == len(stems):
         raise InputError(
-            f"{folder} holds no labels named like the images, such as {stems[0]}.png. Name each after its image."
+            f"{folder} holds no labels named like the {what}, such as {stems[0]}{usual}. Name each after its image."
         )
     if lacking:
+        some = ", ".join(lacking[:5])
         log.warning(
-            "%d of %d images have no labels in %s and are left out: %s",
-            len(lacking),
-            len(stems),
-            folder,
-            ", ".join(lacking[:5]),
+            "%d of %d %s have no labels in %s and are left out: %s", len(lacking), len(stems), what, folder, some
         )
-    return [open_labels(match[0], query) if match else None for match in matches]
+    return [match[0] if match else None for match in matches]
 
 
 def _merged(name: str, parts: list[Any]) -> Source | Vectors:
     if all(isinstance(part, Source) for part in parts):
         return make_mosaic(name, parts)
-    if any(isinstance(part, Source) or part.crs != parts[0].crs for part in parts):
+    # An empty GeoJSON file is in degrees, whatever the others are in.
+    parts = [part for part in parts if isinstance(part, Source) or len(part.geometries)] or parts[:1]
+    if any(isinstance(part, Source) or not same_crs(part.crs, parts[0].crs) for part in parts):
         raise InputError(f"{name} mixes masks and vectors, or several CRSs. Merge a mosaic's labels into one file.")
     geometries, widths = (
         np.concatenate([getattr(part, field) for part in parts]) for field in ("geometries", "widths")

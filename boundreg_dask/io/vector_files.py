@@ -45,8 +45,6 @@ def read_features(
         raise InputError(f"{path} cannot be read ({error}). Check the file{' and --where' * bool(where)}.") from None
     if shapes is None:
         raise InputError(f"{path}: layer {layer} has no geometries. Name another with --layer.")
-    if where and not len(shapes):
-        raise InputError(f"{path} has no features where {where}. Check --where.")
     crs = None if not meta["crs"] or pyproj.CRS(meta["crs"]).name.lower() in _NO_CRS else meta["crs"]
     return shapely.from_wkb(shapes, on_invalid="fix"), dict(zip(meta["fields"], values, strict=True)), crs
 

@@ -14,6 +14,7 @@ from scipy import ndimage
 from boundreg_dask import InputError
 from boundreg_dask.detection.model import Layer
 from boundreg_dask.io.images import open_sources
+from boundreg_dask.io.label_files import pair_labels
 from boundreg_dask.io.labels import UNLABELLED
 from boundreg_dask.io.storage import locate
 from boundreg_dask.io.vectors import VectorQuery
@@ -254,3 +255,22 @@ def test_labels_in_memory_are_checked_like_files(prepared, tmp_path):
         prepared(mask.sortby("y"))
     with pytest.raises(InputError, match="Filter"):
         prepared(geopandas.GeoSeries(on_map(ROADS)), where="kind = 'road'")
+
+
+def test_a_folder_pairs_zipped_shapefiles_and_where_may_leave_one_empty(prepared, tmp_path):
+    for name, kind in (("a", "road"), ("b", "rail")):
+        write_raster(tmp_path / f"images/{name}.tif", paint(ROADS, SHAPE))
+        write_vectors(tmp_path / f"labels/{name}.shp.zip", ROADS, kind=[kind] * 4)
+    folders = {"labels": tmp_path / "labels", "images": tmp_path / "images"}
+    assert_on(prepared(**folders, where="kind = 'road'"), ROADS)
+    with pytest.raises(InputError, match="--where"):
+        prepared(**folders, where="kind = 'canal'")
+    with pytest.raises(InputError, match="2 images and 0 labels"):
+        prepared([], images=tmp_path / "images")
+
+
+def test_a_mosaic_takes_every_file_of_a_folder_however_few_or_empty(tmp_path):
+    write_vectors(tmp_path / "north.shp", ROADS)
+    assert len(pair_labels(["county"], tmp_path, VectorQuery(), mosaic=True)[0].geometries) == 4
+    (tmp_path / "lake.geojson").write_text('{"type": "FeatureCollection", "features": []}')
+    assert len(pair_labels(["county"], tmp_path, VectorQuery(), mosaic=True)[0].geometries) == 4
