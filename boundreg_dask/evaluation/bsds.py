@@ -12,7 +12,7 @@ from boundreg_dask.evaluation.bsds_measure import TOLERANCE, bsds_figures, count
 from boundreg_dask.io.boundary_maps import find_maps, read_strength
 from boundreg_dask.io.images import is_folder, list_folder, open_source
 from boundreg_dask.io.label_files import files_named
-from boundreg_dask.io.mask_labels import read_outlines, without_nodata
+from boundreg_dask.io.mask_labels import nodata_of, read_outlines, without_nodata
 from boundreg_dask.io.people import PEOPLE_SUFFIX, read_people
 from boundreg_dask.io.raster_file import RASTER_SUFFIXES
 from boundreg_dask.io.source import Source
@@ -85,7 +85,7 @@ def _read_truth(path: UPath) -> tuple[np.ndarray, np.ndarray]:
         people = read_people(path)
         return people, np.ones(people.shape[1:], bool)
     regions = _open_whole(path)
-    outlines, labelled = read_outlines(without_nodata(regions), getattr(regions, "nodata", None), regions.grid.window)
+    outlines, labelled = read_outlines(without_nodata(regions), nodata_of(regions), regions.grid.window)
     return thin_fully(outlines)[None], labelled
 
 

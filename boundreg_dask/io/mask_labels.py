@@ -37,14 +37,17 @@ class Values(NamedTuple):
 
 
 def nodata_of(source: Source) -> float | None:
-    return getattr(source.members[0] if isinstance(source, Mosaic) else source, "nodata", None)
+    """A palette's nodata is an index, which says nothing of the colours that are read."""
+    if isinstance(source, Mosaic):
+        return nodata_of(source.members[0])
+    return getattr(source, "nodata", None) if getattr(source, "palette", None) is None else None
 
 
 def without_nodata(source: Any) -> Source:
     """Masks often inherit their image's nodata tag, so what that value means has to be worked out."""
     if isinstance(source, Mosaic):
         return replace(source, members=tuple(map(without_nodata, source.members)))
-    return source if getattr(source, "nodata", None) is None else replace(source, nodata=None)
+    return source if nodata_of(source) is None else replace(source, nodata=None)
 
 
 def _levels(source: Source, window: Window) -> tuple[np.ndarray, np.ndarray]:
@@ -74,13 +77,15 @@ def find_rules(masks: Sequence[Values], regions: bool) -> list[MaskRule | None]:
     """How to read each mask; None where it holds `regions` and not drawn lines.
 
     A mask of only 0 and nodata may be lines that are tagged as nodata, or an empty tile with a collar. The other masks
-    of the set tell which.
+    of the set tell which. They also tell that a mask of one value, such as class 1, is all background.
     """
     collars = {one.nodata for one in masks if one.nodata and (one.nodata < 0 or set(one.counts) - {0, one.nodata})}
-    return [_rule(one, one.nodata if one.nodata in collars else None, regions) for one in masks]
+    levels = [set(one.counts) - ({one.nodata} & collars) for one in masks]
+    backgrounds = {min(own) for own in levels if len(own) > 1}
+    return [_rule(one, one.nodata if one.nodata in collars else None, backgrounds, regions) for one in masks]
 
 
-def _rule(values: Values, unlabelled: float | None, regions: bool) -> MaskRule | None:
+def _rule(values: Values, unlabelled: float | None, backgrounds: set[float], regions: bool) -> MaskRule | None:
     counts = Counter({level: count for level, count in values.counts.items() if level != unlabelled})
     hidden = values.masked + values.counts.total() - counts.total()
     marked = counts.total() - counts[0]
@@ -93,7 +98,7 @@ def _rule(values: Values, unlabelled: float | None, regions: bool) -> MaskRule |
         return None
     if hidden > counts.total() > 0 and (0 not in counts or (len(counts) == 1 and values.has_alpha)):
         return MaskRule(-np.inf, unlabelled, True)  # lines on a transparent or nodata background
-    background = min(counts) if len(counts) > 1 else 0
+    background = min(counts) if len(counts) > 1 or backgrounds & set(counts) else 0
     above = (background + max(counts)) / 2 if soft else background
     share = sum(count for level, count in counts.items() if level > above) / max(counts.total(), 1)
     if share > 0.6:

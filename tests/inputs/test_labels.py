@@ -5,6 +5,7 @@ import json
 import geopandas
 import numpy as np
 import pytest
+import rasterio
 import rioxarray
 import shapely
 from affine import Affine
@@ -274,3 +275,20 @@ def test_a_mosaic_takes_every_file_of_a_folder_however_few_or_empty(tmp_path):
     assert len(pair_labels(["county"], tmp_path, VectorQuery(), mosaic=True)[0].geometries) == 4
     (tmp_path / "lake.geojson").write_text('{"type": "FeatureCollection", "features": []}')
     assert len(pair_labels(["county"], tmp_path, VectorQuery(), mosaic=True)[0].geometries) == 4
+
+
+def test_a_palettes_nodata_is_an_index_and_not_a_colour(prepared, tmp_path):
+    classes = np.uint8(COVER > 0.5) * np.uint8(np.where(np.arange(320) < 160, 1, 2))
+    classes[100:200, 100:200] = 255
+    with rasterio.open(write_raster(tmp_path / "mask.tif", classes, nodata=255), "r+") as mask:
+        mask.write_colormap(1, {0: (0, 0, 0), 1: (255, 0, 0), 2: (0, 128, 0)})
+    truth = prepared(tmp_path / "mask.tif")
+    assert_on(truth, ROADS)
+    assert np.array_equal(truth == UNLABELLED, classes == 255)
+
+
+def test_a_roadless_mask_has_the_background_of_the_others(prepared, tmp_path):
+    for name, marks in (("a", 0 * COVER), ("b", COVER > 0.5)):
+        write_raster(tmp_path / f"images/{name}.tif", paint([], SHAPE))
+        write_raster(tmp_path / f"masks/{name}.tif", np.uint8(marks + 1))
+    assert not prepared(tmp_path / "masks", images=tmp_path / "images").any()
