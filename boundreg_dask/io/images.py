@@ -54,26 +54,23 @@ def open_source(image: Any, options: ReadOptions = AS_SAVED) -> Source:
 def open_sources(images: Any, options: ReadOptions = AS_SAVED, mosaic: bool = False) -> list[Source]:
     """One source for each file, array and file in a folder; or with `mosaic`, one for them all."""
     named = as_list(images)
-    found = [one for image in named for one in (_images_in(locate(image)) if is_path(image) else [image])]
+    found = [one for image in named for one in (_images_in(locate(image), mosaic) if is_path(image) else [image])]
     if not found:
         raise InputError("No images were given. Name a file or a folder.")
-    if mosaic:  # a VRT beside the tiles that it covers would count them twice
-        found = [
-            one for one in found if not is_path(one) or one.suffix.lower() != ".vrt" or str(one) in map(str, named)
-        ] or found
     sources = [open_source(image, options) for image in found]
     if mosaic and len(sources) > 1:
         return [make_mosaic(str(locate(named[0])) if is_path(named[0]) else "the mosaic", sources)]
     return sources
 
 
-def _images_in(path: UPath) -> list[UPath]:
+def _images_in(path: UPath, mosaic: bool) -> list[UPath]:
     if not is_folder(path):
         return [path]
     files = list_folder(path, (*RASTER_SUFFIXES, ".zarr"))
     if not files:
         raise InputError(f"{path} holds no images ({', '.join(RASTER_SUFFIXES)}). Name the folder that does.")
-    return files
+    tiles = [file for file in files if file.suffix.lower() != ".vrt"]
+    return tiles if mosaic and tiles else files  # a VRT beside the tiles that it covers would count them twice
 
 
 def names_several(images: Any) -> bool:

@@ -1,6 +1,7 @@
 import numpy as np
 import psutil
 import pytest
+import rasterio.shutil
 from affine import Affine
 
 from boundreg_dask import open_image
@@ -70,3 +71,12 @@ def test_files_that_cannot_join_are_named(countryside, model, tmp_path, change, 
     message = refusal("run", tmp_path, "--mosaic", "-m", model, "-o", tmp_path / "out")
     assert "odd.tif" in message
     assert named in message
+
+
+@pytest.mark.parametrize("named", ["views/first.vrt", "views"])
+def test_a_vrt_that_is_asked_for_joins_the_mosaic(countryside, tmp_path, monkeypatch, named):
+    monkeypatch.chdir(tmp_path)
+    first = (write_parts(countryside.pixels, tmp_path / "parts", 400) / "0.tif").rename(tmp_path / "first.tif")
+    (tmp_path / "views").mkdir()
+    rasterio.shutil.copy(first, tmp_path / "views/first.vrt", "VRT")
+    assert np.array_equal(open_image([named, "parts"], mosaic=True), countryside.pixels)
