@@ -149,7 +149,7 @@ def _roles(image: xarray.DataArray, labels: list[Any]) -> list[str | None]:
     """rioxarray numbers its bands from 1, and leaves what they are in an attribute, or only in the file."""
     described = image.attrs.get("long_name")
     source = image.encoding.get("source")
-    if source and all(isinstance(label, int) for label in labels) and "://" not in source:
+    if source and all(isinstance(label, int) and label > 0 for label in labels) and "://" not in source:
         with suppress(InputError, IndexError), opened(locate(source)) as dataset:
             roles = file_roles(dataset)
             if alpha_mask(dataset, roles, ReadOptions())[0] is None:

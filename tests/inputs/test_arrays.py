@@ -38,6 +38,11 @@ def test_rioxarrays_bands_and_alpha_are_the_files(countryside, tmp_path, chunks)
     assert np.array_equal(image["valid"], alpha > 0)
 
 
+def test_an_array_that_has_lost_its_band_numbers_keeps_its_colours(countryside, ortho):
+    image = open_image(rioxarray.open_rasterio(ortho).drop_vars("band"))
+    assert np.array_equal(image.sel(band=["red", "green", "blue"]), countryside.pixels)
+
+
 def test_nodata_survives_slicing_and_reprojecting(countryside, tmp_path):
     path = write_raster(tmp_path / "in.tif", countryside.pixels * (np.arange(640) >= 160), nodata=0)
     assert float(open_image(rioxarray.open_rasterio(path, chunks=True))[:, 9:]["valid"].mean()) == 0.75
