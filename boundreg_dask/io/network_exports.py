@@ -59,6 +59,8 @@ def export_network(path: UPath, batches: Batches, own: str | None, crs: str | No
     batches, suffix = batches if crs == own else _reprojected(path, batches, own, crs), path.suffix.lower()
     if suffix == ".gpkg":
         write_geopackage(path, ({"lines": lines, "nodes": nodes} for lines, nodes in batches), crs, record)
+        for journal in ("-wal", "-shm"):  # SQLite would play the replaced file's edits into this one
+            remove(path.with_name(path.name + journal))
         return
     writers: dict[str, Callable[[Path, Batches, Any], None]] = {
         ".shp": _write_shapefile,

@@ -1,3 +1,5 @@
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 
 import geopandas
@@ -132,3 +134,15 @@ def test_a_model_with_no_tracer_gives_plain_crests(ortho, model, results, tmp_pa
     succeed("run", ortho, "-m", tmp_path / "bare.boundreg", "-o", tmp_path / "out")
     succeed("trace", results, "-o", tmp_path / "lines.gpkg", "--crests")
     assert read_lines(tmp_path / "out").equals(read_lines(tmp_path))
+
+
+def test_a_replaced_geopackage_does_not_inherit_the_old_ones_edits(results, tmp_path):
+    path, journal = tmp_path / "lines.gpkg", tmp_path / "lines.gpkg-wal"
+    succeed("trace", results, "-o", path)
+    count = len(read_lines(tmp_path))
+    with closing(sqlite3.connect(path)) as editor:
+        editor.executescript("PRAGMA journal_mode = WAL; DELETE FROM lines;")
+        edits = journal.read_bytes()
+    journal.write_bytes(edits)
+    succeed("trace", results, "-o", path, "--overwrite")
+    assert len(read_lines(tmp_path)) == count > 0
