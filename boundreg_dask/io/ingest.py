@@ -56,7 +56,9 @@ def _ingest(source: Source, path: UPath, workers: Workers) -> None:
 
     whole = source.grid.window
     if source.access == "windows":
-        batches = [[tile] for tile in whole.tiles(4 * CHUNK)]
+        side = 4 * CHUNK
+        covered = (footprint.scale(1 / side).scale(side).clip(whole) for footprint in source.footprints())
+        batches = [[tile] for tile in sorted({tile for window in covered for tile in window.tiles(side)})]
     else:
         strips = list(whole.tiles(CHUNK, whole.right))
         batches = [strips] if source.access == "stream" else [[strip] for strip in strips]

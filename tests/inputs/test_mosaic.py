@@ -4,8 +4,8 @@ import pytest
 import rasterio.shutil
 from affine import Affine
 
-from boundreg_dask import open_image
-from boundreg_dask.io import raster_file
+from boundreg_dask import ingest, open_image
+from boundreg_dask.io import mosaic, raster_file
 from boundreg_dask.tiling.windows import Window
 from tests.support.drawing import METRE_GRID, write_raster
 from tests.support.results import contents, differences, read_raster, refusal, succeed
@@ -80,3 +80,15 @@ def test_a_vrt_that_is_asked_for_joins_the_mosaic(countryside, tmp_path, monkeyp
     (tmp_path / "views").mkdir()
     rasterio.shutil.copy(first, tmp_path / "views/first.vrt", "VRT")
     assert np.array_equal(open_image([named, "parts"], mosaic=True), countryside.pixels)
+
+
+def test_ingesting_skips_the_ground_between_files(countryside, tmp_path, monkeypatch):
+    for corner in (0, 10_000):
+        write_raster(tmp_path / f"in/{corner}.tif", countryside.pixels, METRE_GRID @ Affine.translation(corner, corner))
+    real, windows = mosaic.Mosaic.read, []
+    monkeypatch.setattr(mosaic.Mosaic, "read", lambda *arguments: windows.append(arguments[1]) or real(*arguments))
+    ingest(open_image(tmp_path / "in", mosaic=True), tmp_path / "in.zarr")
+    assert len(windows) == 1 + 4
+    stored = open_image(tmp_path / "in.zarr")
+    assert np.array_equal(stored[:, 10_000:, 10_000:], countryside.pixels)
+    assert not stored["valid"][5000, 5000]
