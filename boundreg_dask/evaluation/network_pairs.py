@@ -14,8 +14,7 @@ from boundreg_dask.evaluation.labelled_results import labelled_results
 from boundreg_dask.io.grid import Grid
 from boundreg_dask.io.images import is_folder, open_source
 from boundreg_dask.io.label_files import open_labels, pair_labels
-from boundreg_dask.io.label_placing import Labelled, check_labels
-from boundreg_dask.io.labels import check_mask_fits
+from boundreg_dask.io.label_placing import Labelled, check_labels, check_mask_fits
 from boundreg_dask.io.source import Source
 from boundreg_dask.io.vectors import EVERYTHING, VectorQuery, Vectors, area_on, read_aoi
 from boundreg_dask.tiling.windows import Window

@@ -2,22 +2,25 @@
 
 import logging
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+import shapely
 from upath import UPath
 
 from boundreg_dask.errors import InputError
 from boundreg_dask.io.area import Area
-from boundreg_dask.io.grid import Grid
+from boundreg_dask.io.grid import Grid, same_crs
 from boundreg_dask.io.ingest import with_cheap_windows
-from boundreg_dask.io.labels import Labels, RasterLabels, Task, check_mask_fits, place_vectors
+from boundreg_dask.io.labels import UNLABELLED, Labels, RasterLabels, Task, VectorLabels
 from boundreg_dask.io.mask_labels import count_values, find_rules, nodata_of, without_nodata
 from boundreg_dask.io.people import PeopleFile
 from boundreg_dask.io.source import Source
-from boundreg_dask.io.vectors import Vectors
+from boundreg_dask.io.vectors import Vectors, extent_text, missed
 from boundreg_dask.tiling.workers import Workers, job
 
 log = logging.getLogger(__name__)
+_MARGIN, _GAP = 50, 500  # base pixels: how far outside the labels' outline, and from any label, counts as labelled
 
 
 class Labelled(NamedTuple):
@@ -62,7 +65,7 @@ def place_labels(images: Sequence[Labelled], task: Task, copies: UPath, workers:
     for index, (_, grid, scale, labels, aoi) in enumerate(images):
         base = grid.coarsened(*scale)
         if isinstance(labels, Vectors):
-            placed.append(place_vectors(labels, base, task, aoi))
+            placed.append(_place_vectors(labels, base, task, aoi))
         else:
             placed.append(
                 RasterLabels(
@@ -75,3 +78,42 @@ def place_labels(images: Sequence[Labelled], task: Task, copies: UPath, workers:
                 )
             )
     return placed
+
+
+def _place_vectors(vectors: Vectors, base: Grid, task: Task, aoi: Area) -> VectorLabels:
+    """With no area of interest, the labels count as complete inside their own outline, and near some label."""
+    geometries, widths = vectors.on(base, margin=_GAP)
+    if aoi.geometry is None:
+        aoi = Area(_labelled_extent(geometries))
+    widths = np.nan_to_num(widths / np.mean(base.pixel_metres()), nan=1).round().clip(1, UNLABELLED - 1)
+    return VectorLabels(
+        extent=base.window, area=aoi, geometries=geometries, widths=widths, outlines=task == "boundaries"
+    )
+
+
+def _labelled_extent(geometries: np.ndarray) -> Any:
+    outline = shapely.convex_hull(shapely.multipoints(shapely.get_coordinates(geometries))).buffer(_MARGIN)
+    cell = _GAP / 4
+    cells = np.unique(np.floor(shapely.get_coordinates(shapely.segmentize(geometries, cell)) / cell), axis=0) * cell
+    near = shapely.box(*(cells - _GAP + cell).T, *(cells + _GAP).T)
+    return outline & shapely.union_all([*near, *geometries[shapely.get_dimensions(geometries) == 2]])
+
+
+def check_mask_fits(mask: Source, image_name: str, image: Grid) -> None:
+    if mask.grid.shape != image.shape:
+        raise InputError(
+            f"{mask.name} is {mask.grid.shape[1]} x {mask.grid.shape[0]} pixels, and its image {image_name} is "
+            f"{image.shape[1]} x {image.shape[0]}. A mask must have its image's size: draw it again, or give vectors."
+        )
+    if not (mask.grid.placed and image.placed):
+        return
+    corners = np.array([(0, 0), image.shape[::-1]], float)
+    other_crs = mask.grid.crs and image.crs and not same_crs(mask.grid.crs, image.crs)
+    if np.abs(image.to_pixels(mask.grid.to_map(corners)) - corners).max() > 1:
+        extent = f"{extent_text(mask.grid.footprint.bounds)} ({mask.grid.describe_crs() or 'no CRS'})"
+        if other_crs or not mask.grid.footprint.intersects(image.footprint):
+            raise missed(mask.name, extent, image_name, image)
+        raise InputError(
+            f"{mask.name} covers {extent}, and its image {image_name} covers {extent_text(image.footprint.bounds)}. "
+            "A mask must lie on its image's grid: bring it there with gdalwarp, or give vectors."
+        )

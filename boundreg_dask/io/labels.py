@@ -5,20 +5,18 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import shapely
 from scipy import ndimage
 
-from boundreg_dask.errors import InputError
 from boundreg_dask.features.resampling import Taps, resample, taps
 from boundreg_dask.io.area import Area, burn
-from boundreg_dask.io.grid import Grid, same_crs
 from boundreg_dask.io.mask_labels import MaskRule, read_mask, read_outlines
 from boundreg_dask.io.people import PeopleFile
 from boundreg_dask.io.source import Source
-from boundreg_dask.io.vectors import Vectors, extent_text, missed
 from boundreg_dask.lines.thinning import blobs, thin
 from boundreg_dask.tiling.windows import Window, crop, mirror
 
@@ -26,7 +24,6 @@ Task = Literal["centerlines", "boundaries"]
 UNLABELLED = 255  # in a truth raster, 0 is background and 1 to 254 a line of that width in pixels (1 if unknown)
 _PASSES = 40
 _HALO = 2 * _PASSES + 2
-_MARGIN, _GAP = 50, 500  # base pixels: how far outside the labels' outline, and from any label, counts as labelled
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -125,8 +122,12 @@ class VectorLabels(Labels):
     widths: np.ndarray
     outlines: bool  # polygons are regions, and not the surfaces of lines
 
+    @cached_property
+    def _tree(self) -> shapely.STRtree:
+        return shapely.STRtree(self.geometries)
+
     def part(self, window: Window) -> Labels:
-        near = shapely.intersects(shapely.envelope(self.geometries), shapely.box(*window.grow(_HALO).box))
+        near = np.sort(self._tree.query(shapely.box(*window.grow(_HALO).box)))
         return replace(self, area=self.area.near(window), geometries=self.geometries[near], widths=self.widths[near])
 
     def _marks(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
@@ -158,42 +159,3 @@ def _with_measured_widths(marks: np.ndarray, centerlines: np.ndarray) -> np.ndar
     measured, widths = np.rint(np.min(spans, axis=0)).clip(1, 2 * _PASSES), marks.copy()
     widths[rows, columns] = np.where(measured > 2, measured, 1)
     return widths
-
-
-def place_vectors(vectors: Vectors, base: Grid, task: Task, aoi: Area) -> VectorLabels:
-    """With no area of interest, the labels count as complete inside their own outline, and near some label."""
-    geometries, widths = vectors.on(base, margin=_GAP)
-    if aoi.geometry is None:
-        aoi = Area(_labelled_extent(geometries))
-    widths = np.nan_to_num(widths / np.mean(base.pixel_metres()), nan=1).round().clip(1, UNLABELLED - 1)
-    return VectorLabels(
-        extent=base.window, area=aoi, geometries=geometries, widths=widths, outlines=task == "boundaries"
-    )
-
-
-def _labelled_extent(geometries: np.ndarray) -> Any:
-    outline = shapely.convex_hull(shapely.multipoints(shapely.get_coordinates(geometries))).buffer(_MARGIN)
-    cell = _GAP / 4
-    cells = np.unique(np.floor(shapely.get_coordinates(shapely.segmentize(geometries, cell)) / cell), axis=0) * cell
-    near = shapely.box(*(cells - _GAP + cell).T, *(cells + _GAP).T)
-    return outline & shapely.union_all([*near, *geometries[shapely.get_dimensions(geometries) == 2]])
-
-
-def check_mask_fits(mask: Source, image_name: str, image: Grid) -> None:
-    if mask.grid.shape != image.shape:
-        raise InputError(
-            f"{mask.name} is {mask.grid.shape[1]} x {mask.grid.shape[0]} pixels, and its image {image_name} is "
-            f"{image.shape[1]} x {image.shape[0]}. A mask must have its image's size: draw it again, or give vectors."
-        )
-    if not (mask.grid.placed and image.placed):
-        return
-    corners = np.array([(0, 0), image.shape[::-1]], float)
-    other_crs = mask.grid.crs and image.crs and not same_crs(mask.grid.crs, image.crs)
-    if np.abs(image.to_pixels(mask.grid.to_map(corners)) - corners).max() > 1:
-        extent = f"{extent_text(mask.grid.footprint.bounds)} ({mask.grid.describe_crs() or 'no CRS'})"
-        if other_crs or not mask.grid.footprint.intersects(image.footprint):
-            raise missed(mask.name, extent, image_name, image)
-        raise InputError(
-            f"{mask.name} covers {extent}, and its image {image_name} covers {extent_text(image.footprint.bounds)}. "
-            "A mask must lie on its image's grid: bring it there with gdalwarp, or give vectors."
-        )
