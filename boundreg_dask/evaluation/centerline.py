@@ -1,7 +1,6 @@
 """`evaluate --metric centerline`: a run's lines and ridges against labels, block by block on the base grid."""
 
 import math
-import tempfile
 from typing import Any
 
 import numpy as np
@@ -10,16 +9,14 @@ from upath import UPath
 
 from boundreg_dask.errors import InputError
 from boundreg_dask.evaluation.bsds_measure import even_thresholds
-from boundreg_dask.evaluation.labelled_results import labelled_results, on_base_grid
+from boundreg_dask.evaluation.labelled_results import labelled_results, on_base_grid, scratch_folder
 from boundreg_dask.evaluation.matching import best_rates, match, pixels_of, rates
 from boundreg_dask.io.area import burn
 from boundreg_dask.io.grid import Grid
-from boundreg_dask.io.images import open_source
 from boundreg_dask.io.label_placing import check_labels, place_labels
 from boundreg_dask.io.labels import UNLABELLED, Labels
 from boundreg_dask.io.results import Result
 from boundreg_dask.io.source import Source
-from boundreg_dask.io.storage import is_local
 from boundreg_dask.io.vectors import VectorQuery, read_aoi
 from boundreg_dask.lines.thinning import thin
 from boundreg_dask.tiling.windows import Window
@@ -42,8 +39,8 @@ def evaluate_centerlines(
         )
     check_labels(images)
 
-    with tempfile.TemporaryDirectory(dir=str(root) if workers.client and is_local(root) else None) as scratch:
-        placed = place_labels(images, model["task"], UPath(scratch), workers)
+    with scratch_folder(root, workers) as scratch:
+        placed = place_labels(images, model["task"], scratch, workers)
         jobs = [
             one
             for result, own in zip(results, placed, strict=True)
@@ -73,10 +70,9 @@ def _jobs(result: Result, labels: Labels, tolerance: float, thresholds: np.ndarr
     base, region, reach = result.base, result.base_region, tolerance / result.record["model"]["resolution"]
     lines = result.lines().on(base)[0] if "lines.gpkg" in result.files else np.empty(0, object)
     tree, ridges = shapely.STRtree(lines), result.raster("ridges")
-    path = ridges or result.raster("score")
-    raster = open_source(path) if path else None
+    raster = result.masked_raster()
     jobs = []
-    for block in labels.area.bounds(region).tiles(_BLOCK):
+    for block in labels.area.tiles(region, _BLOCK):
         around = block.grow(math.ceil(reach) + 2).clip(region)
         near = lines[tree.query(shapely.box(*around.box))]
         shared = {

@@ -1,6 +1,10 @@
 """A run's results beside their labels, on the base grid that the run used."""
 
 import logging
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,8 +16,10 @@ from boundreg_dask.io.label_files import pair_labels
 from boundreg_dask.io.label_placing import Labelled
 from boundreg_dask.io.results import Result, find_results
 from boundreg_dask.io.source import Source
+from boundreg_dask.io.storage import is_local
 from boundreg_dask.io.vectors import VectorQuery, Vectors, area_on
 from boundreg_dask.tiling.windows import Window
+from boundreg_dask.tiling.workers import Workers
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +48,15 @@ def labelled_results(
         )
         if found is not None
     }
+
+
+@contextmanager
+def scratch_folder(root: UPath, workers: Workers) -> Iterator[UPath]:
+    """For copies of labels. A cluster's workers see the results' folder, but not our temporary files."""
+    folder = str(root if root.is_dir() else root.parent)
+    shared = workers.client and is_local(root) and os.access(folder, os.W_OK)
+    with tempfile.TemporaryDirectory(dir=folder if shared else None) as scratch:
+        yield UPath(scratch)
 
 
 def on_base_grid(raster: Source, base: Grid, window: Window, is_ridges: bool) -> tuple[np.ndarray, np.ndarray]:

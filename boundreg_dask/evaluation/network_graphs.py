@@ -37,7 +37,7 @@ class Networks(NamedTuple):
 
     def graphs(self) -> tuple[RoadGraph, RoadGraph]:
         truth, proposal = (
-            graph_from_lines(in_metres(_clipped(lines, self.ground), self.pixel_metres))
+            graph_from_lines(in_metres(Area(self.ground).cut(lines), self.pixel_metres))
             for lines in (self.truth, self.proposal)
         )
         return truth, proposal
@@ -74,7 +74,7 @@ def _is_lines(labels: Labels) -> bool:
 def _blocks(pair: Pair, sides: tuple[Labels, Labels]) -> list[Window]:
     if pair.raster is None and all(map(_is_lines, sides)):
         return []
-    return [block for block in sides[0].area.bounds(pair.region).tiles(_BLOCK) if sides[0].area.touches(block)]
+    return sides[0].area.tiles(pair.region, _BLOCK)
 
 
 def _read_block(sides: list[Labels | None], raster: Source | None, base: Grid, block: Window) -> list[np.ndarray]:
@@ -101,10 +101,3 @@ def _joined(pair: Pair, sides: tuple[Labels, Labels], blocks: list[list[np.ndarr
     if len(unknown):
         ground -= shapely.union_all(unknown)
     return Networks(lines[0], lines[1], ground, _base(pair).pixel_metres())
-
-
-def _clipped(lines: np.ndarray, ground: Any) -> np.ndarray:
-    shapely.prepare(ground)
-    inside = shapely.covers(ground, lines)
-    cut = shapely.get_parts(shapely.intersection(lines[~inside & shapely.intersects(ground, lines)], ground))
-    return np.concatenate([lines[inside], cut[shapely.get_dimensions(cut) == 1]])

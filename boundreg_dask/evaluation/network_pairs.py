@@ -12,7 +12,7 @@ from upath import UPath
 from boundreg_dask.errors import InputError
 from boundreg_dask.evaluation.labelled_results import labelled_results
 from boundreg_dask.io.grid import Grid
-from boundreg_dask.io.images import is_folder, open_source
+from boundreg_dask.io.images import is_folder
 from boundreg_dask.io.label_files import open_labels, pair_labels
 from boundreg_dask.io.label_placing import Labelled, check_labels, check_mask_fits
 from boundreg_dask.io.source import Source
@@ -44,8 +44,7 @@ def _result_pairs(root: UPath, labels: Any, query: VectorQuery, outline: Vectors
     for stem, (result, truth) in labelled_results(root, labels, query, outline).items():
         if "lines.gpkg" not in result.files:
             raise InputError(f"{result.folder} has no lines.gpkg. Run it again with lines in --outputs.")
-        path = result.raster("ridges") or result.raster("score")
-        pairs.append(Pair(stem, truth, result.lines(), result.base_region, open_source(path) if path else None))
+        pairs.append(Pair(stem, truth, result.lines(), result.base_region, result.masked_raster()))
     return pairs
 
 

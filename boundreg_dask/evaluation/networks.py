@@ -1,8 +1,6 @@
 """`evaluate --metric apls|topo|diadem`: proposed networks against labels, image by image."""
 
 import logging
-import os
-import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -12,10 +10,10 @@ from upath import UPath
 from boundreg_dask.errors import InputError
 from boundreg_dask.evaluation.apls import SNAP, apls
 from boundreg_dask.evaluation.diadem import NEAR, diadem
+from boundreg_dask.evaluation.labelled_results import scratch_folder
 from boundreg_dask.evaluation.network_graphs import Networks, read_networks
 from boundreg_dask.evaluation.network_pairs import find_pairs
 from boundreg_dask.evaluation.topo import HOLE, topo
-from boundreg_dask.io.storage import is_local
 from boundreg_dask.io.vectors import VectorQuery
 from boundreg_dask.tiling.workers import Workers, job
 
@@ -38,10 +36,8 @@ def evaluate_networks(
     if not 0 <= tolerance <= _MAX_TOLERANCE:
         raise InputError(f"--tolerance is {tolerance:g}. Give a distance in metres, up to {_MAX_TOLERANCE:g}.")
     pairs = find_pairs(root, labels, query, aoi)
-    folder = str(root if root.is_dir() else root.parent)  # a cluster's workers see this, but not our temporary files
-    shared = workers.client and is_local(root) and os.access(folder, os.W_OK)
-    with tempfile.TemporaryDirectory(dir=folder if shared else None) as scratch:
-        networks = read_networks(pairs, UPath(scratch), workers)
+    with scratch_folder(root, workers) as scratch:
+        networks = read_networks(pairs, scratch, workers)
     jobs = (job(_measure, networks=one, metric=metric, tolerance=tolerance) for one in networks)
     measured = workers.run(jobs, len(pairs), "evaluating")
     figures = {pair.name: found for pair, found in zip(pairs, measured, strict=True) if found}

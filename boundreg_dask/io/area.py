@@ -50,6 +50,19 @@ class Area:
         shapely.prepare(self.geometry)
         return self.geometry is None or self.geometry.intersects(shapely.box(*window.box))
 
+    def tiles(self, within: Window, side: int) -> list[Window]:
+        return [tile for tile in self.bounds(within).tiles(side) if self.touches(tile)]
+
+    def cut(self, lines: np.ndarray) -> np.ndarray:
+        """The parts of lines that lie inside."""
+        if self.geometry is None:
+            return lines
+        shapely.prepare(self.geometry)
+        inside = shapely.covers(self.geometry, lines)
+        crossing = lines[~inside & shapely.intersects(self.geometry, lines)]
+        parts = shapely.get_parts(shapely.intersection(crossing, self.geometry))
+        return np.concatenate([lines[inside], parts[shapely.get_dimensions(parts) == 1]])
+
     def near(self, window: Window) -> Area:
         """All that a task on this window needs. It is a copy, since GEOS's prepared geometries are not thread-safe."""
         shapely.prepare(self.geometry)

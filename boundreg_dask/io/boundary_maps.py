@@ -5,8 +5,7 @@ from upath import UPath
 
 from boundreg_dask.errors import InputError
 from boundreg_dask.io.images import is_folder, list_folder
-from boundreg_dask.io.output_folder import UNFINISHED
-from boundreg_dask.io.results import find_results
+from boundreg_dask.io.results import check_finished, find_results
 from boundreg_dask.io.source import Source
 
 _MAP_SUFFIXES = (".png", ".tif", ".tiff")
@@ -18,8 +17,7 @@ def find_maps(root: UPath) -> list[tuple[str, UPath]]:
         raise InputError(f"{root} does not exist. Check the path.")
     if not is_folder(root):
         return [(root.stem, root)]
-    if (root / UNFINISHED / "job.json").exists():
-        raise InputError(f"The run in {root} is unfinished. Repeat its command to finish it.")
+    check_finished(root)
     if only := _ridges(root):
         return [(_recorded_stem(root), only)]
     folders = sorted((path for path in root.iterdir() if is_folder(path)), key=str)

@@ -9,8 +9,10 @@ from upath import UPath
 from boundreg_dask.errors import InputError
 from boundreg_dask.io.area import Area
 from boundreg_dask.io.grid import Grid
+from boundreg_dask.io.images import open_source
 from boundreg_dask.io.output_folder import RESULTS, UNFINISHED, present
 from boundreg_dask.io.records import is_result, record_of
+from boundreg_dask.io.source import Source
 from boundreg_dask.io.vectors import VectorQuery, Vectors, read_vectors
 from boundreg_dask.tiling.windows import Window
 
@@ -52,6 +54,11 @@ class Result:
     def raster(self, name: str) -> UPath | None:
         return next((self.folder / file for file in (f"{name}.tif", f"{name}.vrt") if file in self.files), None)
 
+    def masked_raster(self) -> Source | None:
+        """The ridges or else the score. Either shows where the image was masked."""
+        path = self.raster("ridges") or self.raster("score")
+        return open_source(path) if path else None
+
 
 def _files(folder: UPath) -> tuple[str, ...]:
     return tuple(sorted(path.name for path in present(folder, RESULTS) if is_result(path)))
@@ -68,10 +75,14 @@ def _result_folders(root: UPath) -> dict[UPath, tuple[str, ...]]:
     return {folder: files for folder in inner if (files := _files(folder))}
 
 
-def find_results(root: UPath) -> list[Result]:
-    """The result in a folder, or those in its folders."""
+def check_finished(root: UPath) -> None:
     if (root / UNFINISHED / "job.json").exists():
         raise InputError(f"The run in {root} is unfinished. Repeat its command to finish it.")
+
+
+def find_results(root: UPath) -> list[Result]:
+    """The result in a folder, or those in its folders."""
+    check_finished(root)
     folders = _result_folders(root)
     if not folders:
         raise InputError(f"{root} holds no results. Name the folder that `run -o` wrote.")

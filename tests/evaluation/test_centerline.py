@@ -3,6 +3,7 @@ import pytest
 import shapely
 from affine import Affine
 
+from boundreg_dask.evaluation import centerline
 from tests.support.drawing import METRE_GRID, line, paint, surface, write_raster, write_vectors
 from tests.support.results import printed, refusal, succeed
 
@@ -57,3 +58,13 @@ def test_a_mosaic_is_scored_on_its_own_area_against_all_its_tiles_labels(model, 
     images = sorted((tmp_path / "in").iterdir())
     succeed("run", *images, "--mosaic", "-m", model, "-o", tmp_path / "out", "--aoi", aoi, "--outputs", "lines")
     assert printed("evaluate", tmp_path / "out", tmp_path / "labels")["centerline"] == pytest.approx(0.5, abs=0.01)
+
+
+def test_blocks_outside_the_aoi_are_not_read(out, tmp_path, monkeypatch):
+    labels = write_vectors(tmp_path / "a.gpkg", LABELLED)
+    aoi = write_vectors(tmp_path / "aoi.gpkg", [shapely.box(0, 0, 90, 90), shapely.box(210, 210, 290, 290)])
+    whole, real, blocks = printed("evaluate", out, labels, "--aoi", aoi), centerline._count, []
+    monkeypatch.setattr(centerline, "_BLOCK", 100)
+    monkeypatch.setattr(centerline, "_count", lambda **given: blocks.append(given["block"]) or real(**given))
+    assert printed("evaluate", out, labels, "--aoi", aoi)["lines"] == whole["lines"]
+    assert len(blocks) == 2
