@@ -44,7 +44,7 @@ def evaluate_centerlines(
         jobs = [
             one
             for result, own in zip(results, placed, strict=True)
-            for one in _jobs(result, own, tolerance, thresholds)
+            for one in _jobs(result, own.within(result.area), tolerance, thresholds)
         ]
         counts = np.array(workers.run(jobs, len(jobs), "evaluating")).sum(axis=0)
     if not jobs or not counts[0, 1]:

@@ -32,21 +32,11 @@ def labelled_results(
     stems = [one.folder.name if one.folder != root else UPath(one.record["image"]["name"]).stem for one in results]
     if any(one.record["image"]["mask"] and not (one.raster("ridges") or one.raster("score")) for one in results):
         log.warning("%s has no raster to show where its image was masked, so labels there count as missed.", root)
+    paired = pair_labels(stems, labels, query, results[0].record["image"]["mosaic"])
     return {
-        stem: (
-            result,
-            Labelled(
-                result.record["image"]["name"],
-                result.grid,
-                result.scale,
-                found,
-                area_on(aoi, result.base) & result.area,
-            ),
-        )
-        for stem, result, found in zip(
-            stems, results, pair_labels(stems, labels, query, results[0].record["image"]["mosaic"]), strict=True
-        )
-        if found is not None
+        stem: (one, Labelled(one.record["image"]["name"], one.grid, one.scale, own, area_on(aoi, one.base)))
+        for stem, one, own in zip(stems, results, paired, strict=True)
+        if own is not None
     }
 
 

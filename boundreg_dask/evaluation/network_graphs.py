@@ -45,7 +45,8 @@ class Networks(NamedTuple):
 
 def read_networks(pairs: Sequence[Pair], scratch: UPath, workers: Workers) -> list[Networks]:
     """Pixels are read block by block, so that only vectors of a large scene are ever held."""
-    truths = place_labels([pair.truth for pair in pairs], "centerlines", scratch, workers)
+    placed = place_labels([pair.truth for pair in pairs], "centerlines", scratch, workers)
+    truths = [labels.within(pair.area) for labels, pair in zip(placed, pairs, strict=True)]
     proposed = [pair.truth._replace(labels=pair.proposal, aoi=Area(shapely.box(*pair.region.box))) for pair in pairs]
     sides = list(zip(truths, place_labels(proposed, "centerlines", scratch, workers), strict=True))
     blocks = [_blocks(pair, both) for pair, both in zip(pairs, sides, strict=True)]

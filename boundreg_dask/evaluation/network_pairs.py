@@ -11,6 +11,7 @@ from upath import UPath
 
 from boundreg_dask.errors import InputError
 from boundreg_dask.evaluation.labelled_results import labelled_results
+from boundreg_dask.io.area import Area
 from boundreg_dask.io.grid import Grid
 from boundreg_dask.io.images import is_folder
 from boundreg_dask.io.label_files import open_labels, pair_labels
@@ -28,6 +29,7 @@ class Pair(NamedTuple):
     proposal: Source | Vectors
     region: Window  # what was scored, in base pixels
     raster: Source | None  # a run's output, masked where its image was
+    area: Area  # the run's --aoi or --bounds
 
 
 def find_pairs(root: UPath, labels: Any, query: VectorQuery, aoi: Any) -> list[Pair]:
@@ -44,7 +46,7 @@ def _result_pairs(root: UPath, labels: Any, query: VectorQuery, outline: Vectors
     for stem, (result, truth) in labelled_results(root, labels, query, outline).items():
         if "lines.gpkg" not in result.files:
             raise InputError(f"{result.folder} has no lines.gpkg. Run it again with lines in --outputs.")
-        pairs.append(Pair(stem, truth, result.lines(), result.base_region, result.masked_raster()))
+        pairs.append(Pair(stem, truth, result.lines(), result.base_region, result.masked_raster(), result.area))
     return pairs
 
 
@@ -69,7 +71,7 @@ def _file_pairs(path: UPath, labels: Any, query: VectorQuery, outline: Vectors |
     rows, columns = (1.0 if metres > 0.98 else 1 / metres for metres in grid.pixel_metres())
     base = grid.coarsened(rows, columns)
     labelled = Labelled(name, grid, (rows, columns), truth, area_on(outline, base))
-    return [Pair(path.stem, labelled, proposal, base.window, None)]
+    return [Pair(path.stem, labelled, proposal, base.window, None, Area())]
 
 
 def _grid_around(labels: Vectors) -> Grid:

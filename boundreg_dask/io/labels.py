@@ -47,6 +47,9 @@ class Labels(ABC):
     def part(self, window: Window) -> Labels:
         return replace(self, area=self.area.near(window))
 
+    def within(self, area: Area) -> Labels:
+        return replace(self, area=self.area & area)
+
     def truth(self, window: Window) -> np.ndarray:
         return self.truths(window).max(axis=0)
 

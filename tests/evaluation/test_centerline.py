@@ -68,3 +68,13 @@ def test_blocks_outside_the_aoi_are_not_read(out, tmp_path, monkeypatch):
     monkeypatch.setattr(centerline, "_count", lambda **given: blocks.append(given["block"]) or real(**given))
     assert printed("evaluate", out, labels, "--aoi", aoi)["lines"] == whole["lines"]
     assert len(blocks) == 2
+
+
+@pytest.mark.parametrize("metric", ["centerline", "apls"])
+def test_a_runs_own_area_does_not_make_the_labels_complete(model, tmp_path, metric):
+    image, out = write_raster(tmp_path / "in.tif", paint(FOUND, (300, 300))), tmp_path / "out"
+    west = write_vectors(tmp_path / "west.gpkg", [shapely.box(0, 0, 200, 300) | shapely.box(0, 299, 300, 300)])
+    succeed("run", image, "-m", model, "-o", out, "--aoi", west)
+    command = "evaluate", out, write_vectors(tmp_path / "a.gpkg", FOUND[:1]), "--metric", metric
+    assert printed(*command)[metric] > 0.97
+    assert printed(*command, "--aoi", west)[metric] < 0.7
