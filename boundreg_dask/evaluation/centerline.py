@@ -1,5 +1,6 @@
 """`evaluate --metric centerline`: a run's lines and ridges against labels, block by block on the base grid."""
 
+import logging
 import math
 from typing import Any
 
@@ -22,6 +23,7 @@ from boundreg_dask.lines.thinning import thin
 from boundreg_dask.tiling.windows import Window
 from boundreg_dask.tiling.workers import Workers, job
 
+log = logging.getLogger(__name__)
 _BLOCK = 2048
 
 
@@ -41,10 +43,13 @@ def evaluate_centerlines(
 
     with scratch_folder(root, workers) as scratch:
         placed = place_labels(images, model["task"], scratch, workers)
+        lines = [one.lines().on(one.base)[0] if "lines.gpkg" in one.files else np.empty(0, object) for one in results]
+        if aoi is None:
+            _tell_of_unjudged(lines, placed)
         jobs = [
             one
-            for result, own in zip(results, placed, strict=True)
-            for one in _jobs(result, own.within(result.area), tolerance, thresholds)
+            for result, own, drawn in zip(results, placed, lines, strict=True)
+            for one in _jobs(result, own.within(result.area), drawn, tolerance, thresholds)
         ]
         counts = np.array(workers.run(jobs, len(jobs), "evaluating")).sum(axis=0)
     if not jobs or not counts[0, 1]:
@@ -66,9 +71,19 @@ def evaluate_centerlines(
     return {"centerline": headline["f"], **{name: headline[name] for name in ("f", "precision", "recall")}, **figures}
 
 
-def _jobs(result: Result, labels: Labels, tolerance: float, thresholds: np.ndarray) -> list[Any]:
+def _tell_of_unjudged(lines: list[np.ndarray], placed: list[Labels]) -> None:
+    """False lines far from any label cost nothing, which flatters a result if the labels are in fact complete."""
+    total = sum(shapely.length(own).sum() for own in lines)
+    judged = sum(shapely.length(labels.area.cut(own)).sum() for own, labels in zip(lines, placed, strict=True))
+    if judged < 0.95 * total:
+        log.warning(
+            "%.0f%% of the lines lie away from the labels and are not judged. --aoi says where labels are complete.",
+            100 * (1 - judged / total),
+        )
+
+
+def _jobs(result: Result, labels: Labels, lines: np.ndarray, tolerance: float, thresholds: np.ndarray) -> list[Any]:
     base, region, reach = result.base, result.base_region, tolerance / result.record["model"]["resolution"]
-    lines = result.lines().on(base)[0] if "lines.gpkg" in result.files else np.empty(0, object)
     tree, ridges = shapely.STRtree(lines), result.raster("ridges")
     raster = result.masked_raster()
     jobs = []

@@ -24,6 +24,7 @@ METRICS: dict[str, tuple[Callable[..., Any], float]] = {
     "diadem": (diadem, NEAR),
 }
 _MAX_TOLERANCE = 50.0
+_USUAL_BRIDGES = 0.25  # to a junction; more suggest labels that were drawn without noding
 
 
 def evaluate_networks(
@@ -39,7 +40,14 @@ def evaluate_networks(
     with scratch_folder(root, workers) as scratch:
         networks = read_networks(pairs, scratch, workers)
     jobs = (job(_measure, networks=one, metric=metric, tolerance=tolerance) for one in networks)
-    measured = workers.run(jobs, len(pairs), "evaluating")
+    measured, meetings = zip(*workers.run(jobs, len(pairs), "evaluating"), strict=True)
+    junctions, crossings = np.sum(meetings, axis=0)
+    if crossings > _USUAL_BRIDGES * junctions:
+        log.warning(
+            "The labels cross without a shared vertex in %d places, which count as bridges. "
+            "If the roads meet there, split the lines at their crossings.",
+            crossings,
+        )
     figures = {pair.name: found for pair, found in zip(pairs, measured, strict=True) if found}
     if not figures:
         raise InputError(f"No labelled line lies in the part of {root} that was scored. Check the labels and --aoi.")
@@ -55,9 +63,10 @@ def evaluate_networks(
     return {**means, "images": len(figures), "tolerance": tolerance, "per_image": each}
 
 
-def _measure(networks: Networks, metric: str, tolerance: float) -> dict[str, float] | None:
+def _measure(networks: Networks, metric: str, tolerance: float) -> tuple[dict[str, float] | None, tuple[int, int]]:
+    """The figures, unless nothing is labelled, and the truth's `meetings`."""
     truth, proposal = networks.graphs()
     if not truth.length:
-        return None
+        return None, (0, 0)
     figures = METRICS[metric][0](truth, proposal, tolerance)
-    return {metric: figures[0], **figures._asdict()}
+    return {metric: figures[0], **figures._asdict()}, truth.meetings()

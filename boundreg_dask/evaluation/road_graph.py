@@ -67,6 +67,12 @@ class RoadGraph:
     def lines(self) -> np.ndarray:
         return shapely.linestrings(self.points, indices=self._edge_of_point) if self.length else np.empty(0, object)
 
+    def meetings(self) -> tuple[int, int]:
+        """How many junctions there are, and how many places where edges cross without one."""
+        segments = self._segments[1]
+        crossings = segments.query(segments.geometries, "crosses").shape[1] // 2
+        return int((np.bincount(self.ends.ravel()) > 2).sum()), crossings
+
     @cached_property
     def _segments(self) -> tuple[np.ndarray, shapely.STRtree]:
         """The first point of each straight segment, and an index of them."""

@@ -78,3 +78,8 @@ def test_a_runs_own_area_does_not_make_the_labels_complete(model, tmp_path, metr
     command = "evaluate", out, write_vectors(tmp_path / "a.gpkg", FOUND[:1]), "--metric", metric
     assert printed(*command)[metric] > 0.97
     assert printed(*command, "--aoi", west)[metric] < 0.7
+
+
+def test_lines_away_from_the_labels_are_remarked_on(out, tmp_path):
+    assert "50% of the lines" in succeed("evaluate", out, write_vectors(tmp_path / "a.gpkg", FOUND[:1])).stderr
+    assert "not judged" not in succeed("evaluate", out, write_vectors(tmp_path / "b.gpkg", FOUND)).stderr

@@ -396,3 +396,12 @@ def test_bad_input_is_named(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             evaluate(*arguments, **options)
+
+
+def test_labels_that_were_never_noded_are_remarked_on(tmp_path, caplog):
+    crossing = [line((0, 100), (300, 100)), line((80, 0), (80, 200)), line((200, 0), (200, 200))]
+    noded = write_vectors(tmp_path / "noded.gpkg", shapely.get_parts(shapely.union_all(crossing)))
+    assert evaluate(noded, noded)["apls"] == 1
+    assert "shared vertex" not in caplog.text
+    assert evaluate(noded, write_vectors(tmp_path / "drawn.gpkg", crossing))["apls"] < 0.7
+    assert "without a shared vertex in 2 places" in caplog.text
