@@ -17,10 +17,11 @@ from boundreg_dask.io.people import PEOPLE_SUFFIX, read_people
 from boundreg_dask.io.raster_file import RASTER_SUFFIXES
 from boundreg_dask.io.source import Source
 from boundreg_dask.io.storage import PathLike, locate
+from boundreg_dask.io.vector_files import VECTOR_SUFFIXES
 from boundreg_dask.tiling.workers import Workers, job
 
 log = logging.getLogger(__name__)
-_MAX_TOLERANCE, _MAX_THRESHOLDS = 0.1, 1000
+_MAX_TOLERANCE = 0.1
 _MAX_PIXELS = 2**25  # a matching cannot be split into tiles
 
 
@@ -34,8 +35,6 @@ def evaluate_bsds(
             f"--tolerance is {tolerance:g}. For bsds give a share of the image's diagonal, such as {TOLERANCE}, "
             f"up to {_MAX_TOLERANCE}."
         )
-    if not 1 <= thresholds <= _MAX_THRESHOLDS:
-        raise InputError(f"--thresholds is {thresholds}. Give how many to try, from 1 to {_MAX_THRESHOLDS:,}.")
     levels = even_thresholds(thresholds)
     pairs = _pair(find_maps(root), locate(labels))
     workers.check([str(path) for path in pairs[0]])
@@ -55,6 +54,8 @@ def _pair(maps: list[tuple[str, UPath]], labels: UPath) -> list[tuple[UPath, UPa
     if not labels.exists():
         raise InputError(f"{labels} does not exist. Check the path.")
     if not is_folder(labels):
+        if labels.suffix.lower() in VECTOR_SUFFIXES:
+            raise InputError(f"{labels} holds vectors, and bsds takes .mat files or rasters. Use --metric centerline.")
         if len(maps) > 1:
             raise InputError(f"{labels} labels one image, and there are {len(maps)} maps. Give a folder of labels.")
         return [(maps[0][1], labels)]

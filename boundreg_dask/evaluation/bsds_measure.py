@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from boundreg_dask.errors import InputError
 from boundreg_dask.evaluation.matching import rates
 from boundreg_dask.evaluation.one_to_one import pair_pixels
 from boundreg_dask.lines.thinning import thin
@@ -12,10 +13,13 @@ from boundreg_dask.lines.thinning import thin
 TOLERANCE = 0.0075  # as a share of the image's diagonal
 _STEPS_BETWEEN_THRESHOLDS = 99
 _RECALL_STEPS = 100
+_MAX_THRESHOLDS = 1000
 
 
 def even_thresholds(count: int) -> np.ndarray:
     """Evenly spaced between 0 and 1, without either."""
+    if not 1 <= count <= _MAX_THRESHOLDS:
+        raise InputError(f"--thresholds is {count}. Give how many to try, from 1 to {_MAX_THRESHOLDS:,}.")
     return np.arange(1, count + 1) / (count + 1)
 
 

@@ -31,6 +31,10 @@ def evaluate_centerlines(
     root: UPath, labels: Any, query: VectorQuery, aoi: Any, tolerance: float | None, count: int, workers: Workers
 ) -> dict[str, Any]:
     """`tolerance` is in metres; by default it is three pixels of the model's base grid."""
+    if root.is_file():
+        raise InputError(
+            f"{root} is a file. Name the folder that `run -o` wrote, or use --metric apls, topo or diadem."
+        )
     found = labelled_results(root, labels, query, None if aoi is None else read_aoi(aoi))
     (results, images), thresholds = zip(*found.values(), strict=True), even_thresholds(count)
     model = results[0].record["model"]

@@ -24,11 +24,13 @@ def evaluate_results(
 ) -> dict[str, Any]:
     root, query = locate(out), VectorQuery(layer, where)
     if metric == "centerline":
-        return evaluate_centerlines(root, labels, query, aoi, tolerance, thresholds or 49, workers)
+        return evaluate_centerlines(
+            root, labels, query, aoi, tolerance, 49 if thresholds is None else thresholds, workers
+        )
     if metric in METRICS:
         return evaluate_networks(root, labels, metric, query, aoi, tolerance, workers)
     if metric != "bsds":
         raise InputError(f"There is no metric {metric}. Choose from: centerline, bsds, {', '.join(METRICS)}.")
     if aoi is not None or query != EVERYTHING:
         raise InputError("The BSDS measure is for whole images and raster labels. Drop --aoi, --layer and --where.")
-    return evaluate_bsds(root, labels, tolerance, thresholds or 99, workers)
+    return evaluate_bsds(root, labels, tolerance, 99 if thresholds is None else thresholds, workers)

@@ -3,6 +3,7 @@ import pytest
 import shapely
 from affine import Affine
 
+from boundreg_dask import InputError, evaluate
 from boundreg_dask.evaluation import centerline
 from tests.support.drawing import METRE_GRID, line, paint, surface, write_raster, write_vectors
 from tests.support.results import printed, refusal, succeed
@@ -83,3 +84,12 @@ def test_a_runs_own_area_does_not_make_the_labels_complete(model, tmp_path, metr
 def test_lines_away_from_the_labels_are_remarked_on(out, tmp_path):
     assert "50% of the lines" in succeed("evaluate", out, write_vectors(tmp_path / "a.gpkg", FOUND[:1])).stderr
     assert "not judged" not in succeed("evaluate", out, write_vectors(tmp_path / "b.gpkg", FOUND)).stderr
+
+
+def test_what_a_measure_cannot_take_is_named(out, tmp_path):
+    labels = write_vectors(tmp_path / "a.gpkg", FOUND)
+    assert "--metric apls" in refusal("evaluate", out / "lines.gpkg", labels)
+    assert "--metric centerline" in refusal("evaluate", out, labels, "--metric", "bsds")
+    for count in (-1, 0):
+        with pytest.raises(InputError, match=f"--thresholds is {count}"):
+            evaluate(out, labels, thresholds=count)
