@@ -11,15 +11,17 @@ from boundreg_dask.errors import InputError
 from boundreg_dask.evaluation.bsds_measure import TOLERANCE, bsds_figures, count_map, even_thresholds, thin_fully
 from boundreg_dask.io.boundary_maps import find_maps, read_strength
 from boundreg_dask.io.images import is_folder, list_folder, open_source
-from boundreg_dask.io.mask_labels import read_outlines, without_nodata
+from boundreg_dask.io.label_files import files_named
+from boundreg_dask.io.mask_labels import nodata_of, read_outlines, without_nodata
 from boundreg_dask.io.people import PEOPLE_SUFFIX, read_people
 from boundreg_dask.io.raster_file import RASTER_SUFFIXES
 from boundreg_dask.io.source import Source
 from boundreg_dask.io.storage import PathLike, locate
+from boundreg_dask.io.vector_files import VECTOR_SUFFIXES
 from boundreg_dask.tiling.workers import Workers, job
 
 log = logging.getLogger(__name__)
-_MAX_TOLERANCE, _MAX_THRESHOLDS = 0.1, 1000
+_MAX_TOLERANCE = 0.1
 _MAX_PIXELS = 2**25  # a matching cannot be split into tiles
 
 
@@ -33,8 +35,6 @@ def evaluate_bsds(
             f"--tolerance is {tolerance:g}. For bsds give a share of the image's diagonal, such as {TOLERANCE}, "
             f"up to {_MAX_TOLERANCE}."
         )
-    if not 1 <= thresholds <= _MAX_THRESHOLDS:
-        raise InputError(f"--thresholds is {thresholds}. Give how many to try, from 1 to {_MAX_THRESHOLDS:,}.")
     levels = even_thresholds(thresholds)
     pairs = _pair(find_maps(root), locate(labels))
     workers.check([str(path) for path in pairs[0]])
@@ -54,28 +54,18 @@ def _pair(maps: list[tuple[str, UPath]], labels: UPath) -> list[tuple[UPath, UPa
     if not labels.exists():
         raise InputError(f"{labels} does not exist. Check the path.")
     if not is_folder(labels):
+        if labels.suffix.lower() in VECTOR_SUFFIXES:
+            raise InputError(f"{labels} holds vectors, and bsds takes .mat files or rasters. Use --metric centerline.")
         if len(maps) > 1:
             raise InputError(f"{labels} labels one image, and there are {len(maps)} maps. Give a folder of labels.")
         return [(maps[0][1], labels)]
-    map_of = _by_stem(maps)
-    files = list_folder(labels, (PEOPLE_SUFFIX, *RASTER_SUFFIXES))
-    labels_of = _by_stem([(file.stem, file) for file in files if file.stem.casefold() in map_of])
-    if not labels_of:
-        raise InputError(
-            f"{labels} holds no labels named like the maps, such as {maps[0][0]}.mat. Name each after its image."
-        )
-    if lacking := [stem for stem, _ in maps if stem.casefold() not in labels_of]:
-        some = ", ".join(lacking[:5])
-        log.warning("%d of %d maps have no labels in %s and are left out: %s", len(lacking), len(maps), labels, some)
-    return [(path, labels_of[stem]) for stem, path in map_of.items() if stem in labels_of]
-
-
-def _by_stem(files: list[tuple[str, UPath]]) -> dict[str, UPath]:
     paths: dict[str, UPath] = {}
-    for stem, path in files:
+    for stem, path in maps:
         if (twin := paths.setdefault(stem.casefold(), path)) is not path:
             raise InputError(f"{twin} and {path} are both named for one image. Keep one in the folder.")
-    return paths
+    files = list_folder(labels, (PEOPLE_SUFFIX, *RASTER_SUFFIXES))
+    matches = files_named([stem for stem, _ in maps], labels, files, "maps", PEOPLE_SUFFIX)
+    return [(path, file) for (_, path), file in zip(maps, matches, strict=True) if file]
 
 
 def _count_image(found: UPath, truth: UPath, levels: np.ndarray, tolerance: float) -> np.ndarray:
@@ -96,7 +86,7 @@ def _read_truth(path: UPath) -> tuple[np.ndarray, np.ndarray]:
         people = read_people(path)
         return people, np.ones(people.shape[1:], bool)
     regions = _open_whole(path)
-    outlines, labelled = read_outlines(without_nodata(regions), getattr(regions, "nodata", None), regions.grid.window)
+    outlines, labelled = read_outlines(without_nodata(regions), nodata_of(regions), regions.grid.window)
     return thin_fully(outlines)[None], labelled
 
 

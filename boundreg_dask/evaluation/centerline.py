@@ -1,7 +1,7 @@
 """`evaluate --metric centerline`: a run's lines and ridges against labels, block by block on the base grid."""
 
+import logging
 import math
-import tempfile
 from typing import Any
 
 import numpy as np
@@ -10,21 +10,20 @@ from upath import UPath
 
 from boundreg_dask.errors import InputError
 from boundreg_dask.evaluation.bsds_measure import even_thresholds
-from boundreg_dask.evaluation.labelled_results import labelled_results, on_base_grid
+from boundreg_dask.evaluation.labelled_results import labelled_results, on_base_grid, scratch_folder
 from boundreg_dask.evaluation.matching import best_rates, match, pixels_of, rates
 from boundreg_dask.io.area import burn
 from boundreg_dask.io.grid import Grid
-from boundreg_dask.io.images import open_source
 from boundreg_dask.io.label_placing import check_labels, place_labels
 from boundreg_dask.io.labels import UNLABELLED, Labels
 from boundreg_dask.io.results import Result
 from boundreg_dask.io.source import Source
-from boundreg_dask.io.storage import is_local
 from boundreg_dask.io.vectors import VectorQuery, read_aoi
 from boundreg_dask.lines.thinning import thin
 from boundreg_dask.tiling.windows import Window
 from boundreg_dask.tiling.workers import Workers, job
 
+log = logging.getLogger(__name__)
 _BLOCK = 2048
 
 
@@ -32,6 +31,10 @@ def evaluate_centerlines(
     root: UPath, labels: Any, query: VectorQuery, aoi: Any, tolerance: float | None, count: int, workers: Workers
 ) -> dict[str, Any]:
     """`tolerance` is in metres; by default it is three pixels of the model's base grid."""
+    if root.is_file():
+        raise InputError(
+            f"{root} is a file. Name the folder that `run -o` wrote, or use --metric apls, topo or diadem."
+        )
     found = labelled_results(root, labels, query, None if aoi is None else read_aoi(aoi))
     (results, images), thresholds = zip(*found.values(), strict=True), even_thresholds(count)
     model = results[0].record["model"]
@@ -42,12 +45,15 @@ def evaluate_centerlines(
         )
     check_labels(images)
 
-    with tempfile.TemporaryDirectory(dir=str(root) if workers.client and is_local(root) else None) as scratch:
-        placed = place_labels(images, model["task"], UPath(scratch), workers)
+    with scratch_folder(root, workers) as scratch:
+        placed = place_labels(images, model["task"], scratch, workers)
+        lines = [one.lines().on(one.base)[0] if "lines.gpkg" in one.files else np.empty(0, object) for one in results]
+        if aoi is None:
+            _tell_of_unjudged(lines, placed)
         jobs = [
             one
-            for result, own in zip(results, placed, strict=True)
-            for one in _jobs(result, own, tolerance, thresholds)
+            for result, own, drawn in zip(results, placed, lines, strict=True)
+            for one in _jobs(result, own.within(result.area), drawn, tolerance, thresholds)
         ]
         counts = np.array(workers.run(jobs, len(jobs), "evaluating")).sum(axis=0)
     if not jobs or not counts[0, 1]:
@@ -69,14 +75,23 @@ def evaluate_centerlines(
     return {"centerline": headline["f"], **{name: headline[name] for name in ("f", "precision", "recall")}, **figures}
 
 
-def _jobs(result: Result, labels: Labels, tolerance: float, thresholds: np.ndarray) -> list[Any]:
+def _tell_of_unjudged(lines: list[np.ndarray], placed: list[Labels]) -> None:
+    """False lines far from any label cost nothing, which flatters a result if the labels are in fact complete."""
+    total = sum(shapely.length(own).sum() for own in lines)
+    judged = sum(shapely.length(labels.area.cut(own)).sum() for own, labels in zip(lines, placed, strict=True))
+    if judged < 0.95 * total:
+        log.warning(
+            "%.0f%% of the lines lie away from the labels and are not judged. --aoi says where labels are complete.",
+            100 * (1 - judged / total),
+        )
+
+
+def _jobs(result: Result, labels: Labels, lines: np.ndarray, tolerance: float, thresholds: np.ndarray) -> list[Any]:
     base, region, reach = result.base, result.base_region, tolerance / result.record["model"]["resolution"]
-    lines = result.lines().on(base)[0] if "lines.gpkg" in result.files else np.empty(0, object)
     tree, ridges = shapely.STRtree(lines), result.raster("ridges")
-    path = ridges or result.raster("score")
-    raster = open_source(path) if path else None
+    raster = result.masked_raster()
     jobs = []
-    for block in labels.area.bounds(region).tiles(_BLOCK):
+    for block in labels.area.tiles(region, _BLOCK):
         around = block.grow(math.ceil(reach) + 2).clip(region)
         near = lines[tree.query(shapely.box(*around.box))]
         shared = {

@@ -11,11 +11,11 @@ from upath import UPath
 
 from boundreg_dask.errors import InputError
 from boundreg_dask.evaluation.labelled_results import labelled_results
+from boundreg_dask.io.area import Area
 from boundreg_dask.io.grid import Grid
-from boundreg_dask.io.images import is_folder, open_source
+from boundreg_dask.io.images import is_folder
 from boundreg_dask.io.label_files import open_labels, pair_labels
-from boundreg_dask.io.label_placing import Labelled, check_labels
-from boundreg_dask.io.labels import check_mask_fits
+from boundreg_dask.io.label_placing import Labelled, check_labels, check_mask_fits
 from boundreg_dask.io.source import Source
 from boundreg_dask.io.vectors import EVERYTHING, VectorQuery, Vectors, area_on, read_aoi
 from boundreg_dask.tiling.windows import Window
@@ -29,6 +29,7 @@ class Pair(NamedTuple):
     proposal: Source | Vectors
     region: Window  # what was scored, in base pixels
     raster: Source | None  # a run's output, masked where its image was
+    area: Area  # the run's --aoi or --bounds
 
 
 def find_pairs(root: UPath, labels: Any, query: VectorQuery, aoi: Any) -> list[Pair]:
@@ -45,8 +46,7 @@ def _result_pairs(root: UPath, labels: Any, query: VectorQuery, outline: Vectors
     for stem, (result, truth) in labelled_results(root, labels, query, outline).items():
         if "lines.gpkg" not in result.files:
             raise InputError(f"{result.folder} has no lines.gpkg. Run it again with lines in --outputs.")
-        path = result.raster("ridges") or result.raster("score")
-        pairs.append(Pair(stem, truth, result.lines(), result.base_region, open_source(path) if path else None))
+        pairs.append(Pair(stem, truth, result.lines(), result.base_region, result.masked_raster(), result.area))
     return pairs
 
 
@@ -71,7 +71,7 @@ def _file_pairs(path: UPath, labels: Any, query: VectorQuery, outline: Vectors |
     rows, columns = (1.0 if metres > 0.98 else 1 / metres for metres in grid.pixel_metres())
     base = grid.coarsened(rows, columns)
     labelled = Labelled(name, grid, (rows, columns), truth, area_on(outline, base))
-    return [Pair(path.stem, labelled, proposal, base.window, None)]
+    return [Pair(path.stem, labelled, proposal, base.window, None, Area())]
 
 
 def _grid_around(labels: Vectors) -> Grid:

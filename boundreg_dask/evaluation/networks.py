@@ -1,8 +1,6 @@
 """`evaluate --metric apls|topo|diadem`: proposed networks against labels, image by image."""
 
 import logging
-import os
-import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -12,10 +10,10 @@ from upath import UPath
 from boundreg_dask.errors import InputError
 from boundreg_dask.evaluation.apls import SNAP, apls
 from boundreg_dask.evaluation.diadem import NEAR, diadem
+from boundreg_dask.evaluation.labelled_results import scratch_folder
 from boundreg_dask.evaluation.network_graphs import Networks, read_networks
 from boundreg_dask.evaluation.network_pairs import find_pairs
 from boundreg_dask.evaluation.topo import HOLE, topo
-from boundreg_dask.io.storage import is_local
 from boundreg_dask.io.vectors import VectorQuery
 from boundreg_dask.tiling.workers import Workers, job
 
@@ -26,6 +24,7 @@ METRICS: dict[str, tuple[Callable[..., Any], float]] = {
     "diadem": (diadem, NEAR),
 }
 _MAX_TOLERANCE = 50.0
+_USUAL_BRIDGES = 0.25  # to a junction; more suggest labels that were drawn without noding
 
 
 def evaluate_networks(
@@ -38,12 +37,17 @@ def evaluate_networks(
     if not 0 <= tolerance <= _MAX_TOLERANCE:
         raise InputError(f"--tolerance is {tolerance:g}. Give a distance in metres, up to {_MAX_TOLERANCE:g}.")
     pairs = find_pairs(root, labels, query, aoi)
-    folder = str(root if root.is_dir() else root.parent)  # a cluster's workers see this, but not our temporary files
-    shared = workers.client and is_local(root) and os.access(folder, os.W_OK)
-    with tempfile.TemporaryDirectory(dir=folder if shared else None) as scratch:
-        networks = read_networks(pairs, UPath(scratch), workers)
+    with scratch_folder(root, workers) as scratch:
+        networks = read_networks(pairs, scratch, workers)
     jobs = (job(_measure, networks=one, metric=metric, tolerance=tolerance) for one in networks)
-    measured = workers.run(jobs, len(pairs), "evaluating")
+    measured, meetings = zip(*workers.run(jobs, len(pairs), "evaluating"), strict=True)
+    junctions, crossings = np.sum(meetings, axis=0)
+    if crossings > _USUAL_BRIDGES * junctions:
+        log.warning(
+            "The labels cross without a shared vertex in %d places, which count as bridges. "
+            "If the roads meet there, split the lines at their crossings.",
+            crossings,
+        )
     figures = {pair.name: found for pair, found in zip(pairs, measured, strict=True) if found}
     if not figures:
         raise InputError(f"No labelled line lies in the part of {root} that was scored. Check the labels and --aoi.")
@@ -59,9 +63,10 @@ def evaluate_networks(
     return {**means, "images": len(figures), "tolerance": tolerance, "per_image": each}
 
 
-def _measure(networks: Networks, metric: str, tolerance: float) -> dict[str, float] | None:
+def _measure(networks: Networks, metric: str, tolerance: float) -> tuple[dict[str, float] | None, tuple[int, int]]:
+    """The figures, unless nothing is labelled, and the truth's `meetings`."""
     truth, proposal = networks.graphs()
     if not truth.length:
-        return None
+        return None, (0, 0)
     figures = METRICS[metric][0](truth, proposal, tolerance)
-    return {metric: figures[0], **figures._asdict()}
+    return {metric: figures[0], **figures._asdict()}, truth.meetings()

@@ -3,6 +3,8 @@ import pytest
 import shapely
 from affine import Affine
 
+from boundreg_dask import InputError, evaluate
+from boundreg_dask.evaluation import centerline
 from tests.support.drawing import METRE_GRID, line, paint, surface, write_raster, write_vectors
 from tests.support.results import printed, refusal, succeed
 
@@ -57,3 +59,37 @@ def test_a_mosaic_is_scored_on_its_own_area_against_all_its_tiles_labels(model, 
     images = sorted((tmp_path / "in").iterdir())
     succeed("run", *images, "--mosaic", "-m", model, "-o", tmp_path / "out", "--aoi", aoi, "--outputs", "lines")
     assert printed("evaluate", tmp_path / "out", tmp_path / "labels")["centerline"] == pytest.approx(0.5, abs=0.01)
+
+
+def test_blocks_outside_the_aoi_are_not_read(out, tmp_path, monkeypatch):
+    labels = write_vectors(tmp_path / "a.gpkg", LABELLED)
+    aoi = write_vectors(tmp_path / "aoi.gpkg", [shapely.box(0, 0, 90, 90), shapely.box(210, 210, 290, 290)])
+    whole, real, blocks = printed("evaluate", out, labels, "--aoi", aoi), centerline._count, []
+    monkeypatch.setattr(centerline, "_BLOCK", 100)
+    monkeypatch.setattr(centerline, "_count", lambda **given: blocks.append(given["block"]) or real(**given))
+    assert printed("evaluate", out, labels, "--aoi", aoi)["lines"] == whole["lines"]
+    assert len(blocks) == 2
+
+
+@pytest.mark.parametrize("metric", ["centerline", "apls"])
+def test_a_runs_own_area_does_not_make_the_labels_complete(model, tmp_path, metric):
+    image, out = write_raster(tmp_path / "in.tif", paint(FOUND, (300, 300))), tmp_path / "out"
+    west = write_vectors(tmp_path / "west.gpkg", [shapely.box(0, 0, 200, 300) | shapely.box(0, 299, 300, 300)])
+    succeed("run", image, "-m", model, "-o", out, "--aoi", west)
+    command = "evaluate", out, write_vectors(tmp_path / "a.gpkg", FOUND[:1]), "--metric", metric
+    assert printed(*command)[metric] > 0.97
+    assert printed(*command, "--aoi", west)[metric] < 0.7
+
+
+def test_lines_away_from_the_labels_are_remarked_on(out, tmp_path):
+    assert "50% of the lines" in succeed("evaluate", out, write_vectors(tmp_path / "a.gpkg", FOUND[:1])).stderr
+    assert "not judged" not in succeed("evaluate", out, write_vectors(tmp_path / "b.gpkg", FOUND)).stderr
+
+
+def test_what_a_measure_cannot_take_is_named(out, tmp_path):
+    labels = write_vectors(tmp_path / "a.gpkg", FOUND)
+    assert "--metric apls" in refusal("evaluate", out / "lines.gpkg", labels)
+    assert "--metric centerline" in refusal("evaluate", out, labels, "--metric", "bsds")
+    for count in (-1, 0):
+        with pytest.raises(InputError, match=f"--thresholds is {count}"):
+            evaluate(out, labels, thresholds=count)

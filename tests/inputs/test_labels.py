@@ -5,6 +5,7 @@ import json
 import geopandas
 import numpy as np
 import pytest
+import rasterio
 import rioxarray
 import shapely
 from affine import Affine
@@ -14,6 +15,7 @@ from scipy import ndimage
 from boundreg_dask import InputError
 from boundreg_dask.detection.model import Layer
 from boundreg_dask.io.images import open_sources
+from boundreg_dask.io.label_files import pair_labels
 from boundreg_dask.io.labels import UNLABELLED
 from boundreg_dask.io.storage import locate
 from boundreg_dask.io.vectors import VectorQuery
@@ -254,3 +256,39 @@ def test_labels_in_memory_are_checked_like_files(prepared, tmp_path):
         prepared(mask.sortby("y"))
     with pytest.raises(InputError, match="Filter"):
         prepared(geopandas.GeoSeries(on_map(ROADS)), where="kind = 'road'")
+
+
+def test_a_folder_pairs_zipped_shapefiles_and_where_may_leave_one_empty(prepared, tmp_path):
+    for name, kind in (("a", "road"), ("b", "rail")):
+        write_raster(tmp_path / f"images/{name}.tif", paint(ROADS, SHAPE))
+        write_vectors(tmp_path / f"labels/{name}.shp.zip", ROADS, kind=[kind] * 4)
+    folders = {"labels": tmp_path / "labels", "images": tmp_path / "images"}
+    assert_on(prepared(**folders, where="kind = 'road'"), ROADS)
+    with pytest.raises(InputError, match="--where"):
+        prepared(**folders, where="kind = 'canal'")
+    with pytest.raises(InputError, match="2 images and 0 labels"):
+        prepared([], images=tmp_path / "images")
+
+
+def test_a_mosaic_takes_every_file_of_a_folder_however_few_or_empty(tmp_path):
+    write_vectors(tmp_path / "north.shp", ROADS)
+    assert len(pair_labels(["county"], tmp_path, VectorQuery(), mosaic=True)[0].geometries) == 4
+    (tmp_path / "lake.geojson").write_text('{"type": "FeatureCollection", "features": []}')
+    assert len(pair_labels(["county"], tmp_path, VectorQuery(), mosaic=True)[0].geometries) == 4
+
+
+def test_a_palettes_nodata_is_an_index_and_not_a_colour(prepared, tmp_path):
+    classes = np.uint8(COVER > 0.5) * np.uint8(np.where(np.arange(320) < 160, 1, 2))
+    classes[100:200, 100:200] = 255
+    with rasterio.open(write_raster(tmp_path / "mask.tif", classes, nodata=255), "r+") as mask:
+        mask.write_colormap(1, {0: (0, 0, 0), 1: (255, 0, 0), 2: (0, 128, 0)})
+    truth = prepared(tmp_path / "mask.tif")
+    assert_on(truth, ROADS)
+    assert np.array_equal(truth == UNLABELLED, classes == 255)
+
+
+def test_a_roadless_mask_has_the_background_of_the_others(prepared, tmp_path):
+    for name, marks in (("a", 0 * COVER), ("b", COVER > 0.5)):
+        write_raster(tmp_path / f"images/{name}.tif", paint([], SHAPE))
+        write_raster(tmp_path / f"masks/{name}.tif", np.uint8(marks + 1))
+    assert not prepared(tmp_path / "masks", images=tmp_path / "images").any()
