@@ -9,10 +9,11 @@ from boundreg_dask.detection.run_options import RunOptions, core_seconds, disk_b
 from boundreg_dask.detection.scene import overlapping, scene_for
 from boundreg_dask.errors import InputError, redact
 from boundreg_dask.io.grid import Grid
+from boundreg_dask.io.ogr_paths import to_read
 from boundreg_dask.io.raster_file import RASTER_SUFFIXES
 from boundreg_dask.io.results import Result, find_results, holds_results
 from boundreg_dask.io.source import Source
-from boundreg_dask.io.storage import local_copy, locate
+from boundreg_dask.io.storage import locate
 from boundreg_dask.io.vectors import read_aoi
 from boundreg_dask.tiling.workers import Workers
 
@@ -92,7 +93,7 @@ def _result(result: Result) -> dict[str, Any]:
     image = dict(result.record["image"])
     described = {"files": result.files, **result.record, "image": _grid(Grid.from_json(image.pop("grid"))) | image}
     if "lines.gpkg" in result.files:
-        with local_copy(result.folder / "lines.gpkg") as local:
+        with to_read(result.folder / "lines.gpkg") as local:
             (lengths,) = pyogrio.raw.read(local, layer="lines", columns=["length"], read_geometry=False)[3]
         described["lines"] = described["lines"] | {
             "count": len(lengths),

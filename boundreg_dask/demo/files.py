@@ -12,6 +12,7 @@ from upath import UPath
 
 from boundreg_dask.demo.scene import DrawnScene, draw_scene
 from boundreg_dask.io.grid import Grid
+from boundreg_dask.io.ogr_paths import to_write
 from boundreg_dask.io.storage import PathLike, claim, drafting
 from boundreg_dask.tiling.windows import Window
 
@@ -28,8 +29,8 @@ def write_image(scene: DrawnScene, window: Window, path: UPath, compress: str = 
 
 def write_roads(scene: DrawnScene, path: UPath) -> None:
     roads, widths = shapely.to_wkb(GRID.geometry_to_map(scene.roads)), [scene.widths.round(1)]
-    with drafting(path) as draft:
-        pyogrio.raw.write(str(draft), roads, widths, ["width"], layer="roads", geometry_type="LineString", crs=GRID.crs)
+    with drafting(path) as draft, to_write(draft) as plain:
+        pyogrio.raw.write(str(plain), roads, widths, ["width"], layer="roads", geometry_type="LineString", crs=GRID.crs)
 
 
 def drawn_roads(

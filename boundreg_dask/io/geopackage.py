@@ -10,6 +10,7 @@ import shapely
 from upath import UPath
 
 from boundreg_dask.io.cog import RECORD_TAG
+from boundreg_dask.io.ogr_paths import to_write
 from boundreg_dask.io.storage import drafting
 
 Table = dict[str, np.ndarray]  # columns, of which one is "geometry"
@@ -21,7 +22,7 @@ def write_geopackage(path: UPath, batches: Iterable[dict[str, Table]], crs: str 
     import pyogrio  # it imports pandas, which is slow
 
     warnings.filterwarnings("ignore", message="'crs' was not provided")  # the scene's own note says so
-    with drafting(path) as draft:
+    with drafting(path) as whole, to_write(whole) as draft:
         for number, batch in enumerate(batches):
             for layer, table in batch.items():
                 shapes = shapely.to_wkb(table.pop("geometry"))

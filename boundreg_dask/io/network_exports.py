@@ -14,6 +14,7 @@ from upath import UPath
 from boundreg_dask.errors import InputError
 from boundreg_dask.io.geopackage import Table, write_geopackage
 from boundreg_dask.io.network_graph import routing_graph
+from boundreg_dask.io.ogr_paths import to_write
 from boundreg_dask.io.storage import claim, drafting, remove, write_whole
 
 Batches = Iterable[tuple[Table, Table]]  # of (lines, nodes)
@@ -107,7 +108,8 @@ def _write_lines(draft: Path, batches: Batches, crs: str | None, driver: str, **
     try:
         stream = _arrow_stream(batches, failures)
         shape = {"geometry_name": "geometry", "geometry_type": "LineString", "crs": crs}
-        pyogrio.write_arrow(stream, str(draft), driver=driver, layer_options=options, **shape)
+        with to_write(draft) as plain:
+            pyogrio.write_arrow(stream, str(plain), driver=driver, layer_options=options, **shape)
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
         raise OSError(f"{draft.name} could not be written ({error})") from error
     if failures:

@@ -8,8 +8,8 @@ from upath import UPath
 
 from boundreg_dask.errors import InputError
 from boundreg_dask.io.cog import RECORD_TAG
+from boundreg_dask.io.ogr_paths import to_read
 from boundreg_dask.io.raster_file import opened
-from boundreg_dask.io.storage import local_copy
 
 
 def record_of(path: UPath) -> dict[str, Any] | None:
@@ -22,7 +22,7 @@ def record_of(path: UPath) -> dict[str, Any] | None:
         if path.suffix == ".gpkg":
             import pyogrio  # it imports pandas, which is slow
 
-            with local_copy(path) as local:
+            with to_read(path) as local:
                 return json.loads(pyogrio.read_info(local, layer=path.stem)["layer_metadata"][RECORD_TAG])
     return None
 

@@ -1,6 +1,5 @@
 """Paths on a local disk or in object storage, and ways to change them that never leave half a file."""
 
-import glob
 import os
 import shutil
 import tempfile
@@ -112,18 +111,6 @@ def drafting(path: UPath) -> Iterator[Path]:
         draft = Path(folder) / path.name
         yield draft
         _deliver(draft, path)
-
-
-@contextmanager
-def local_copy(path: UPath) -> Iterator[Path]:
-    """The file itself or, from remote storage, a copy with the files that share its stem."""
-    if is_local(path):
-        yield Path(str(path))
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        for file in path.parent.glob(f"{glob.escape(path.stem)}.*") if path.suffix == ".shp" else [path]:
-            file.fs.get_file(str(file), str(Path(folder) / file.name))
-        yield Path(folder) / path.name
 
 
 def move(source: UPath, target: UPath) -> None:

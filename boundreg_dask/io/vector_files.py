@@ -10,7 +10,7 @@ import shapely
 from upath import UPath
 
 from boundreg_dask.errors import InputError
-from boundreg_dask.io.storage import local_copy
+from boundreg_dask.io.ogr_paths import to_read
 
 VECTOR_SUFFIXES = (".gpkg", ".geojson", ".json", ".shp", ".zip", ".fgb")
 _SIGNATURES = {".gpkg": b"SQLite format 3", ".shp": b"\x00\x00\x27\x0a", ".zip": b"PK", ".fgb": b"fgb"}
@@ -27,12 +27,14 @@ def read_features(
         raise InputError(f"{path} does not exist. Check the path.")
     suffix = path.suffix.lower()
     with path.open("rb") as file:  # GDAL goes by content, and some of its formats can point to any file or URL
-        known = suffix in VECTOR_SUFFIXES and file.read(16).startswith(_SIGNATURES.get(suffix, b""))
-    if not known:
+        head = file.read(28)
+    if suffix not in VECTOR_SUFFIXES or not head.startswith(_SIGNATURES.get(suffix, b"")):
         raise InputError(f"{path} is not a GeoPackage, GeoJSON, shapefile or FlatGeobuf. Convert it with ogr2ogr.")
+    if suffix == ".shp" and path.stat().st_size < 2 * int.from_bytes(head[24:], "big"):  # GDAL would read blanks
+        raise InputError(f"{path} is truncated: it is shorter than its header says. Copy it again.")
     warnings.filterwarnings("ignore", message=r"Measured \(M\) geometry")  # only x and y are used
     try:
-        with local_copy(path) as local:
+        with to_read(path) as local:
             source = (
                 _in_zip(path, local) if suffix == ".zip" else ("" if suffix in _SIGNATURES else "GeoJSON:") + str(local)
             )

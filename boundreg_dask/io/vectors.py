@@ -153,7 +153,7 @@ def _widths(name: str, fields: Any, field: str) -> np.ndarray:
     given = pandas.Series(np.asarray(fields[field]))
     text = given.astype("string").str.strip().str.removesuffix("m").str.strip().replace("", None)
     widths = pandas.to_numeric(text.str.replace(r"^(\d+),(\d\d?)$", r"\1.\2", regex=True), errors="coerce")
-    if (unread := widths.isna() & text.notna()).any():
+    if (unread := (widths.isna() | widths.isin([np.inf, -np.inf])) & text.notna()).any():
         raise InputError(
             f"{name}: {field} holds {given[unread].iloc[0]!r}, which is not a width in metres. Correct it."
         )

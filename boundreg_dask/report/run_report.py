@@ -7,8 +7,8 @@ import shapely
 from upath import UPath
 
 from boundreg_dask.io.grid import Grid
+from boundreg_dask.io.ogr_paths import to_read
 from boundreg_dask.io.score_store import MASKED
-from boundreg_dask.io.storage import local_copy
 from boundreg_dask.report.pages import picture_url, write_page
 from boundreg_dask.report.preview import Preview
 from boundreg_dask.tiling.windows import Window
@@ -82,7 +82,7 @@ def _longest_lines(path: UPath) -> tuple[np.ndarray, np.ndarray]:
     """Every line's length, and the geometries of the longest, longest first."""
     import pyogrio  # it imports pandas, which is slow
 
-    with local_copy(path) as local:
+    with to_read(path) as local:
         _, ids, _, (lengths,) = pyogrio.raw.read(
             local, layer="lines", columns=["length"], read_geometry=False, return_fids=True
         )

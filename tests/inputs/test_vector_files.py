@@ -94,3 +94,15 @@ def test_labels_on_both_sides_of_the_antimeridian_are_found():
     roads = on_map([line((0, 60), (40, 60)), line((200, 60), (300, 60))], fiji.transform)
     labels = read_vectors(geopandas.GeoSeries(roads, crs=fiji.crs).to_crs(4326))
     assert shapely.length(labels.on(fiji)[0]) == pytest.approx([40, 100])
+
+
+def test_a_truncated_shapefile_is_refused(tmp_path):
+    path = write_vectors(tmp_path / "roads.shp", [ROAD] * 9)
+    path.write_bytes(path.read_bytes()[:-10])
+    with pytest.raises(InputError, match="truncated"):
+        read_vectors(path)
+
+
+def test_an_infinite_width_is_refused(tmp_path):
+    with pytest.raises(InputError, match="not a width"):
+        read_vectors(write_vectors(tmp_path / "roads.gpkg", [ROAD], width=["inf"]), VectorQuery(width_field="width"))
