@@ -22,6 +22,13 @@ def burn(geometries: Any, window: Window, values: Any = None) -> np.ndarray:
     return rasterio.features.rasterize(shapes, window.shape, transform=corner, dtype="uint8")
 
 
+def burn_lines(lines: np.ndarray, window: Window, values: np.ndarray | None = None) -> np.ndarray:
+    """In short steps: GDAL draws from pixel to pixel, which puts a long segment up to half a pixel out."""
+    near = shapely.clip_by_rect(lines, *window.grow(2).box)
+    shown = ~shapely.is_empty(near)
+    return burn(shapely.segmentize(near[shown], 2), window, None if values is None else values[shown])
+
+
 @dataclass(frozen=True)
 class Area:
     geometry: Any = None  # None is everywhere

@@ -13,7 +13,7 @@ import shapely
 from scipy import ndimage
 
 from boundreg_dask.features.resampling import Taps, resample, taps
-from boundreg_dask.io.area import Area, burn
+from boundreg_dask.io.area import Area, burn, burn_lines
 from boundreg_dask.io.mask_labels import MaskRule, read_mask, read_outlines
 from boundreg_dask.io.people import PeopleFile
 from boundreg_dask.io.source import Source
@@ -136,10 +136,7 @@ class VectorLabels(Labels):
     def _marks(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
         outlined = self.outlines & (shapely.get_dimensions(self.geometries) == 2)
         drawn = np.where(outlined, shapely.boundary(self.geometries), self.geometries)
-        drawn = shapely.clip_by_rect(drawn, *window.grow(2).box)
-        shown = ~shapely.is_empty(drawn)
-        # GDAL draws from pixel to pixel, which puts a long segment up to half a pixel out.
-        return burn(shapely.segmentize(drawn[shown], 2), window, self.widths[shown])[None], np.ones(window.shape, bool)
+        return burn_lines(drawn, window, self.widths)[None], np.ones(window.shape, bool)
 
     def interior(self, window: Window) -> np.ndarray | None:
         return (

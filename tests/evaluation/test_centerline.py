@@ -93,3 +93,8 @@ def test_what_a_measure_cannot_take_is_named(out, tmp_path):
     for count in (-1, 0):
         with pytest.raises(InputError, match=f"--thresholds is {count}"):
             evaluate(out, labels, thresholds=count)
+
+
+def test_lines_match_themselves_exactly(ortho, model, tmp_path):
+    succeed("run", ortho, "-m", model, "-o", tmp_path)
+    assert printed("evaluate", tmp_path, tmp_path / "lines.gpkg", "--tolerance", 0)["f"] > 0.99
