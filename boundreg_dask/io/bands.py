@@ -1,5 +1,6 @@
 """What an image's bands are, and which of them a model reads."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,7 +15,7 @@ _SPELLINGS = {
 
 
 def known_role(label: object) -> str | None:
-    return _SPELLINGS.get("".join(filter(str.isalnum, str(label).lower())))
+    return _SPELLINGS.get(re.sub(r"^band\d+_|[\W_]", "", str(label).lower()))
 
 
 def name_bands(roles: Sequence[str | None]) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -31,7 +32,9 @@ def name_bands(roles: Sequence[str | None]) -> tuple[tuple[str, ...], tuple[str,
     usual = (*RGB, "nir")[:count]
     if count in (3, 4) and all(role in (None, "alpha", name) for role, name in zip(roles, usual, strict=True)):
         return usual, (f"its bands are unnamed and are taken as {', '.join(usual)}; --bidx gives another order",)
-    return tuple(f"band{number}" for number in range(1, count + 1)), ()
+    # The roles stay in the names, or a copy of false-colour imagery would pass for red, green and blue.
+    suffixes = ("" if role in (None, "alpha") else f"_{role}" for role in roles)
+    return tuple(f"band{number}{suffix}" for number, suffix in enumerate(suffixes, 1)), ()
 
 
 def choose_bands(

@@ -32,9 +32,14 @@ def ingest_to(source: Source, out: PathLike, overwrite: bool, workers: Workers) 
     require_space(path, _raw_bytes(source), "Free some, or choose another disk.")
     work = path.with_name(f".{path.name}.unfinished")
     with locked(work, path):
-        write_whole(work / "started", b"")
-        workers.check([*source.paths(), str(work / "started")])
-        _ingest(source, work / "new.zarr", workers)
+        try:
+            write_whole(work / "started", b"")
+            workers.check([*source.paths(), str(work / "started")])
+            _ingest(source, work / "new.zarr", workers)
+        except BaseException:
+            if not (work / "old.zarr").exists():  # half a copy is of no use to the next attempt
+                remove(work)
+            raise
         if path.exists():
             remove(work / "old.zarr")
             move(path, work / "old.zarr") if is_local(path) else remove(path)

@@ -12,8 +12,9 @@ import numpy as np
 import rasterio
 import rasterio.transform
 from affine import Affine
+from rasterio.crs import CRS
 from rasterio.enums import MaskFlags
-from rasterio.errors import RasterioError
+from rasterio.errors import CRSError, RasterioError
 from rasterio.io import DatasetReader
 from upath import UPath
 
@@ -140,6 +141,8 @@ def open_raster_file(path: UPath, options: ReadOptions) -> RasterFile:
         places, bands, band_notes = choose_bands(name, roles, options.bidx, alpha)
         palette = _palette(dataset) if dataset.colorinterp[0].name == "palette" else None
         grid, grid_notes = _grid(dataset, name)
+        if grid.placed and not (grid.crs or options.crs):
+            grid = replace(grid, crs=_sidecar_crs(path))
         nodata = dataset.nodata if options.nodata is None else options.nodata
         masks = {
             "mask band": _has_mask_band(dataset),
@@ -224,6 +227,18 @@ def _palette(dataset: Any) -> np.ndarray:
     for value, colour in dataset.colormap(1).items():
         colours[value] = colour
     return colours
+
+
+def _sidecar_crs(path: UPath) -> str | None:
+    """GDAL overlooks the .prj that comes with a world file. One beside a shapefile is the shapefile's."""
+    spelled = str.upper if path.suffix.isupper() else str.lower
+    sidecar, shapefile = (path.with_suffix(spelled(suffix)) for suffix in (".prj", ".shp"))
+    if not sidecar.exists() or shapefile.exists():
+        return None
+    try:
+        return CRS.from_wkt(sidecar.read_text("utf-8-sig", "replace").strip()).to_wkt(version="WKT2_2019")
+    except CRSError:
+        raise InputError(f"{sidecar} does not hold a CRS as WKT. Correct it, or state the CRS with --crs.") from None
 
 
 def _grid(dataset: Any, name: str) -> tuple[Grid, tuple[str, ...]]:

@@ -1,6 +1,7 @@
 """One scene, saved as users really save imagery."""
 
 import numpy as np
+import pyproj
 import pytest
 import rasterio
 import rasterio.shutil
@@ -11,7 +12,7 @@ from PIL import Image
 from rasterio.control import GroundControlPoint
 from rasterio.vrt import WarpedVRT
 
-from boundreg_dask import open_image
+from boundreg_dask import InputError, load, open_image
 from boundreg_dask.io import raster_file
 from tests.support.drawing import EAST, METRE_GRID, NORTH, UTM, on_map, paint, write_raster
 from tests.support.results import agreement, contents, differences, printed, read_lines, read_raster, refusal, succeed
@@ -93,6 +94,38 @@ def test_a_world_file_in_feet_needs_its_crs_or_pixel_size(countryside, clean, ru
         assert read_lines(run(tmp_path / "a.png", *stated))["length"].sum() == pytest.approx(
             read_lines(clean)["length"].sum(), rel=0.002
         )
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "utf-8-sig"])
+def test_a_world_file_takes_the_crs_of_its_prj(countryside, tmp_path, encoding):
+    image, feet = tmp_path / "a.png", pyproj.CRS("EPSG:2249")
+    Image.fromarray(np.moveaxis(countryside.pixels, 0, -1)).save(image)
+    (tmp_path / "a.pgw").write_text("\n".join(map(str, [3.2808, 0, 0, -3.2808, 700_000, 2_900_000])))
+    (tmp_path / "a.prj").write_text(feet.to_wkt("WKT1_ESRI") + "\r\n", encoding)
+    assert open_image(image).rio.crs.to_epsg() == 2249
+    (tmp_path / "a.prj").write_text("Projection STATEPLANE")
+    assert "a.prj" in refusal("info", image)
+    assert open_image(image, crs=feet).rio.crs.to_epsg() == 2249
+    (tmp_path / "a.shp").touch()
+    assert open_image(image).rio.crs is None
+
+
+def test_a_copy_of_false_colour_imagery_does_not_pass_for_rgb(countryside, model, tmp_path):
+    image = write_raster(tmp_path / "cir.tif", countryside.pixels, photometric="MINISBLACK")
+    with rasterio.open(image, "r+") as file:
+        file.descriptions = "NIR", "Red", "Green"
+    succeed("ingest", image, "-o", tmp_path / "cir.zarr")
+    for source in (image, tmp_path / "cir.zarr"):
+        assert "(band1_nir, band2_red, band3_green)" in refusal("run", source, "-m", model, "-o", tmp_path / "out")
+    with pytest.raises(InputError, match="band1_nir"):
+        load(model).predict(open_image(image))
+
+
+def test_a_failed_ingest_leaves_nothing(countryside, tmp_path):
+    image = write_raster(tmp_path / "a.tif", countryside.pixels)
+    image.write_bytes(image.read_bytes()[:-50_000])
+    assert "truncated" in refusal("ingest", image, "-o", tmp_path / "a.zarr")
+    assert list(tmp_path.iterdir()) == [image]
 
 
 def warped(ortho, path, crs, transform=None, shape=None, resolution=None):
