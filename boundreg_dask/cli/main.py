@@ -146,7 +146,9 @@ def evaluate(out: str, labels: str, **options: Any) -> None:
     from boundreg_dask.evaluation.metrics import evaluate_results
 
     with shared.take_workers(options) as workers:
-        click.echo(json.dumps(evaluate_results(out, labels, workers, **options), indent=2))
+        figures = evaluate_results(out, labels, workers, **options)
+    click.echo(json.dumps(figures, indent=2))
+    log.info("%s: %.3f", options["metric"], figures[options["metric"]])  # the curve has scrolled it away
 
 
 @main.command()

@@ -11,7 +11,7 @@ from upath import UPath
 from boundreg_dask.errors import InputError
 from boundreg_dask.evaluation.bsds_measure import even_thresholds
 from boundreg_dask.evaluation.labelled_results import labelled_results, on_base_grid, scratch_folder
-from boundreg_dask.evaluation.matching import best_rates, match, pixels_of, rates
+from boundreg_dask.evaluation.matching import best_rates, counts_by_threshold, match, pixels_of, rates
 from boundreg_dask.io.area import burn_lines
 from boundreg_dask.io.grid import Grid
 from boundreg_dask.io.label_placing import check_labels, place_labels
@@ -123,9 +123,7 @@ def _count(
         ridges, valid = on_base_grid(raster, base, around, is_ridges)
         known &= valid
     marks = pixels_of((truth > 0) & known, around)
-    counts = [match(marks, pixels_of(thin(burn_lines(lines, around), 2) & known, around), block, tolerance).counts]
+    counts = match(marks, pixels_of(thin(burn_lines(lines, around), 2) & known, around), block, tolerance).counts
     crest = pixels_of(thin(ridges, 2) & known, around)
     strength = ridges[tuple((crest - around[:2]).T)] / 255
-    return np.array(
-        counts + [match(marks, crest[strength >= threshold], block, tolerance).counts for threshold in thresholds]
-    )
+    return np.vstack([counts, counts_by_threshold(marks, crest, strength, thresholds, block, tolerance)])

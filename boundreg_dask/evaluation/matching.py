@@ -27,13 +27,38 @@ def pixels_of(mask: np.ndarray, window: Window) -> np.ndarray:
 
 def match(truth: np.ndarray, found: np.ndarray, block: Window, tolerance: float) -> Matches:
     """Both sets of pixels must reach `tolerance` beyond the block, where the image does."""
+    own_truth, own_found = truth[_inside(truth, block)], found[_inside(found, block)]
+    return Matches(own_truth, _near(own_truth, found, tolerance), own_found, _near(own_found, truth, tolerance))
 
-    def owned_and_near(points: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        owned = points[((points >= block[:2]) & (points < block[2:])).all(axis=1)]
-        tree = KDTree(others, balanced_tree=False, compact_nodes=False)
-        return owned, np.isfinite(tree.query(owned, distance_upper_bound=tolerance + 1e-6)[0])
 
-    return Matches(*owned_and_near(truth, found), *owned_and_near(found, truth))
+def counts_by_threshold(
+    truth: np.ndarray, found: np.ndarray, strength: np.ndarray, thresholds: np.ndarray, block: Window, tolerance: float
+) -> np.ndarray:
+    """The counts that `match` gives for the found pixels at or above each of the rising thresholds."""
+    passed = np.searchsorted(thresholds, strength, side="right")
+
+    def best_partners(points: np.ndarray, low: int, high: int) -> np.ndarray:
+        """How many thresholds each point's strongest partner passes, by bisection and in any order."""
+        if low == high or not len(points):
+            return np.full(len(points), low)
+        middle = (low + high + 1) // 2
+        above = _near(points, found[(passed >= middle) & (passed <= high)], tolerance)
+        return np.append(best_partners(points[above], middle, high), best_partners(points[~above], low, middle - 1))
+
+    owned = _inside(found, block)
+    recalled = best_partners(truth[_inside(truth, block)], 0, len(thresholds))
+    confirmed = passed[owned][_near(found[owned], truth, tolerance)]
+    kinds = recalled, np.full(len(recalled), len(thresholds)), confirmed, passed[owned]
+    return np.column_stack([len(one) - np.bincount(one, minlength=len(thresholds) + 1).cumsum()[:-1] for one in kinds])
+
+
+def _inside(points: np.ndarray, block: Window) -> np.ndarray:
+    return np.logical_and.reduce((points >= block[:2]) & (points < block[2:]), axis=1)
+
+
+def _near(points: np.ndarray, others: np.ndarray, tolerance: float) -> np.ndarray:
+    tree = KDTree(others, balanced_tree=False, compact_nodes=False)
+    return np.isfinite(tree.query(points, distance_upper_bound=tolerance + 1e-6)[0])
 
 
 def rates(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -2,9 +2,13 @@ import numpy as np
 import pytest
 import shapely
 from affine import Affine
+from hypothesis import given
+from hypothesis import strategies as st
 
 from boundreg_dask import InputError, evaluate
 from boundreg_dask.evaluation import centerline
+from boundreg_dask.evaluation.matching import counts_by_threshold, match
+from boundreg_dask.tiling.windows import Window
 from tests.support.drawing import METRE_GRID, line, paint, surface, write_raster, write_vectors
 from tests.support.results import printed, refusal, succeed
 
@@ -98,3 +102,12 @@ def test_what_a_measure_cannot_take_is_named(out, tmp_path):
 def test_lines_match_themselves_exactly(ortho, model, tmp_path):
     succeed("run", ortho, "-m", model, "-o", tmp_path)
     assert printed("evaluate", tmp_path, tmp_path / "lines.gpkg", "--tolerance", 0)["f"] > 0.99
+
+
+@given(st.integers(0, 999), st.integers(0, 80), st.integers(1, 20), st.floats(0, 9))
+def test_the_whole_curve_at_once_equals_a_match_at_each_threshold(seed, count, steps, tolerance):
+    random, block, thresholds = np.random.default_rng(seed), Window(5, 5, 35, 30), np.arange(1, steps + 1) / 20
+    truth, found = random.integers(40, size=(seed % 60, 2)), random.integers(40, size=(count, 2))
+    strength = random.integers(21, size=count) / 20
+    expected = [match(truth, found[strength >= one], block, tolerance).counts for one in thresholds]
+    assert counts_by_threshold(truth, found, strength, thresholds, block, tolerance).tolist() == expected
