@@ -39,7 +39,7 @@ def block_edges(
     # The step between two pixels belongs to the block that holds the first of them in reading order.
     owner = np.where((keys[:-1] < keys[1:])[:, None], pixels[:-1], pixels[1:])
     owned = np.zeros(len(pixels) + 1, bool)
-    owned[1:-1] = ((owner >= block[:2]) & (owner < block[2:])).all(axis=1)
+    owned[1:-1] = block.holds(owner)
     owned[curves.chains.starts] = False
     firsts, lasts = np.flatnonzero(~owned[:-1] & owned[1:]), np.flatnonzero(owned[:-1] & ~owned[1:])
     if not len(firsts):

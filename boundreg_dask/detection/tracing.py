@@ -53,8 +53,7 @@ class Traced(NamedTuple):
         return cls(*(np.concatenate(columns) for columns in zip(nothing, *parts, strict=True)))
 
     def within(self, window: Window) -> "Traced":
-        rows, columns = self.pixels.T
-        inside = (rows >= window.top) & (rows < window.bottom) & (columns >= window.left) & (columns < window.right)
+        inside = window.holds(self.pixels)
         return Traced(*(column.compress(inside, axis=0) for column in self))
 
     def along(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -35,7 +35,7 @@ def block_lines(truth: np.ndarray, around: Window, block: Window) -> np.ndarray:
     curves = fit_curves(chains, np.zeros(truth.shape, np.float32))  # a flat score pulls no line aside
     pixels, points = curves.chains.pixels + around[:2], (curves.points + around[:2] + 0.5)[:, ::-1]
     corners = np.minimum(pixels[:-1], pixels[1:])  # the same whichever way a block walks the step
-    owned = ((corners >= block[:2]) & (corners < block[2:])).all(axis=1)
+    owned = block.holds(corners)
     owned[curves.chains.starts[1:-1] - 1] = False
     runs = np.flatnonzero(np.diff(owned, prepend=False, append=False)).reshape(-1, 2)
     lines = np.array([shapely.LineString(points[first : last + 1]) for first, last in runs], object)

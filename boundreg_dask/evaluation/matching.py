@@ -27,7 +27,7 @@ def pixels_of(mask: np.ndarray, window: Window) -> np.ndarray:
 
 def match(truth: np.ndarray, found: np.ndarray, block: Window, tolerance: float) -> Matches:
     """Both sets of pixels must reach `tolerance` beyond the block, where the image does."""
-    own_truth, own_found = truth[_inside(truth, block)], found[_inside(found, block)]
+    own_truth, own_found = truth[block.holds(truth)], found[block.holds(found)]
     return Matches(own_truth, _near(own_truth, found, tolerance), own_found, _near(own_found, truth, tolerance))
 
 
@@ -45,15 +45,11 @@ def counts_by_threshold(
         above = _near(points, found[(passed >= middle) & (passed <= high)], tolerance)
         return np.append(best_partners(points[above], middle, high), best_partners(points[~above], low, middle - 1))
 
-    owned = _inside(found, block)
-    recalled = best_partners(truth[_inside(truth, block)], 0, len(thresholds))
+    owned = block.holds(found)
+    recalled = best_partners(truth[block.holds(truth)], 0, len(thresholds))
     confirmed = passed[owned][_near(found[owned], truth, tolerance)]
     kinds = recalled, np.full(len(recalled), len(thresholds)), confirmed, passed[owned]
     return np.column_stack([len(one) - np.bincount(one, minlength=len(thresholds) + 1).cumsum()[:-1] for one in kinds])
-
-
-def _inside(points: np.ndarray, block: Window) -> np.ndarray:
-    return np.logical_and.reduce((points >= block[:2]) & (points < block[2:]), axis=1)
 
 
 def _near(points: np.ndarray, others: np.ndarray, tolerance: float) -> np.ndarray:

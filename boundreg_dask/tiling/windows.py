@@ -55,6 +55,11 @@ class Window(NamedTuple):
     def name(self) -> str:
         return f"{self.top}_{self.left}"
 
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        """Which of the (row, column) points lie inside."""
+        rows, columns = points.T
+        return (rows >= self.top) & (rows < self.bottom) & (columns >= self.left) & (columns < self.right)
+
     def grow(self, margin: int) -> Window:
         return Window(self.top - margin, self.left - margin, self.bottom + margin, self.right + margin)
 

@@ -88,7 +88,7 @@ def _samples(check: Check, tile: LabelledTile, settings: TraceSettings, holes: n
         return PathSamples(np.zeros((0, FEATURE_COUNT), np.uint8), np.zeros(0), np.zeros(0), np.zeros(0, bool))
     paths, block = candidates.paths, tile.block
     middles = paths.middles + candidates.corner
-    used = ((middles >= block[:2]) & (middles < block[2:])).all(axis=1)
+    used = block.holds(middles)
     used &= paths.means(tile.known[tile.places(paths.chains.pixels + candidates.corner)]) == 1
     weights = np.sqrt(paths.chains.lengths / 16)
     if holes is not None:

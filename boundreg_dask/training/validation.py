@@ -104,7 +104,7 @@ def _misses(check: Check, threshold: float, count: int) -> list[Miss]:
     kinds = matches.found[matches.confirmed], matches.found[~matches.confirmed], matches.truth[~matches.recalled]
 
     def within(cell: Window) -> list[np.ndarray]:
-        return [points[((points >= cell[:2]) & (points < cell[2:])).all(axis=1)] - cell[:2] for points in kinds]
+        return [points[cell.holds(points)] - cell[:2] for points in kinds]
 
     cells = sorted(check.window.scale(2).tiles(_MISS_SIDE), key=lambda cell: -sum(map(len, within(cell)[1:])))
     example, misses = check.example, []
