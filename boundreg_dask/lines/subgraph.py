@@ -11,6 +11,7 @@ from boundreg_dask.lines.chains import groups
 
 _OUT, _IN, _OPEN = 0, 1, 2
 _FEW = 14  # up to so many paths, trying every subset is quicker than starting HiGHS
+_TANGLE = 1000  # paths; noise gives 20,000 in a block, where the exact optimum takes ten times as long
 _NODE_LIMIT = 200  # and no time limit, which would make the result depend on the machine
 
 
@@ -19,6 +20,13 @@ def best_subgraph(seeds: np.ndarray, gains: np.ndarray, end_costs: np.ndarray, r
     state = np.full(len(gains), _OPEN, np.int8)
     state[seeds[:, 0] == seeds[:, 1]] = _OUT
     _fix_certain(seeds, gains, end_costs, rivals, state)
+    while (state == _OPEN).any():
+        _decide(seeds, gains, end_costs, rivals, state)
+    return state == _IN
+
+
+def _decide(seeds: np.ndarray, gains: np.ndarray, end_costs: np.ndarray, rivals: np.ndarray, state: np.ndarray) -> None:
+    """Decide the open paths. Of a tangle too large to solve, decide only those that its relaxation is sure of."""
     degrees = np.bincount(seeds[state == _IN].ravel(), minlength=len(end_costs))
     undecided = np.flatnonzero(state == _OPEN)
     rivals = np.searchsorted(undecided, rivals[(state[rivals] == _OPEN).all(axis=1)])
@@ -41,15 +49,15 @@ def best_subgraph(seeds: np.ndarray, gains: np.ndarray, end_costs: np.ndarray, r
         among = (np.cumsum(paths) - 1)[rivals[paths[rivals[:, 0]]]]
         return _solve(seeds[paths], gains[paths], end_costs, among, degrees, whole)
 
+    unsure = np.zeros(count, bool)
     if large.any():
         # The relaxation is far quicker, and is the optimum of every part in which it is whole.
         shares = solved(large, whole=False)
-        chosen[large] = shares > 0.5
-        split = np.isin(part, part[large][np.abs(shares - shares.round()) > 1e-6])
-        if split.any():
-            chosen[split] = solved(split, whole=True) > 0.5
-    state[undecided] = chosen
-    return state == _IN
+        chosen[large], unsure[large] = shares > 0.5, np.abs(shares - shares.round()) > 1e-6
+        split = np.isin(part, part[unsure])
+        if split.any() and (split.sum() <= _TANGLE or unsure[split].all()):
+            chosen[split], unsure[split] = solved(split, whole=True) > 0.5, False
+    state[undecided] = np.where(unsure, _OPEN, chosen)
 
 
 def _solve(

@@ -36,3 +36,15 @@ def test_a_doubtful_path_is_kept_between_two_roads_and_dropped_as_a_spur():
     seeds = np.array([[0, 1], [1, 2], [2, 3], [3, 4], [3, 5]])
     chosen = best_subgraph(seeds, np.array([100, -15, 100, 100, 5]), np.full(6, 10), NO_RIVALS)
     assert chosen.tolist() == [True, True, True, True, False]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tangle_is_solved_nearly_as_well_in_pieces(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    firsts, others = random.integers(1000, size=1500), random.integers(1499, size=500)
+    seeds = np.column_stack([np.sort(firsts), np.sort(firsts) + random.integers(1, 9, 1500)])
+    problem = seeds, random.integers(-300, 300, 1500), np.full(1010, 320), np.column_stack([others, others + 1])
+    monkeypatch.setattr(subgraph, "_TANGLE", 0)
+    in_pieces = worth(best_subgraph(*problem), *problem)
+    monkeypatch.setattr(subgraph, "_TANGLE", len(seeds))
+    assert 0.97 < in_pieces / worth(best_subgraph(*problem), *problem) <= 1.001
