@@ -8,8 +8,11 @@ trap 'rm -rf "$scratch"' EXIT
 
 case $name in
   roads | roads-accurate)
-    if [ "$name" = roads ]; then own=--set=dark_asphalt=0.6; else own=--preset=accurate; fi
-    set -- "$own" --set copies=2 "$@"
+    if [ "$name" = roads ]; then
+      set -- --set copies=2 --set dark_asphalt=0.6 "$@"
+    else
+      set -- --preset accurate --set copies=3 --set dark_asphalt=0.4 --set samples=1600000 "$@"
+    fi
     examples=$data/massachusetts/train task=centerlines
     origin="Massachusetts Roads (Mnih 2013), from MassGIS imagery and OpenStreetMap"
     terms="no licence stated" ;;
