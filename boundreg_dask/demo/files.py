@@ -28,7 +28,10 @@ def write_image(scene: DrawnScene, window: Window, path: UPath, compress: str = 
 
 
 def write_roads(scene: DrawnScene, path: UPath) -> None:
-    roads, widths = shapely.to_wkb(GRID.geometry_to_map(scene.roads)), [scene.widths.round(1)]
+    """Split where they cross: the measures of networks take any other crossing for a bridge."""
+    pieces = shapely.get_parts(shapely.union_all(scene.roads))
+    owners = shapely.STRtree(scene.roads).nearest(shapely.line_interpolate_point(pieces, 0.5, normalized=True))
+    roads, widths = shapely.to_wkb(GRID.geometry_to_map(pieces)), [scene.widths[owners].round(1)]
     with drafting(path) as draft, to_write(draft) as plain:
         pyogrio.raw.write(str(plain), roads, widths, ["width"], layer="roads", geometry_type="LineString", crs=GRID.crs)
 

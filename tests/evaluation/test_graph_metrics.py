@@ -7,6 +7,7 @@ import shapely
 from affine import Affine
 from upath import UPath
 
+from boundreg_dask.demo.files import drawn_roads
 from boundreg_dask.errors import InputError
 from boundreg_dask.evaluation import apls as apls_module
 from boundreg_dask.evaluation import network_graphs, road_graph
@@ -20,7 +21,7 @@ from boundreg_dask.io.vectors import EVERYTHING, VectorQuery
 from boundreg_dask.lines.thinning import thin
 from boundreg_dask.tiling.workers import Workers
 from tests.support.drawing import METRE_GRID, line, paint, ring, surface, write_raster, write_vectors
-from tests.support.results import succeed
+from tests.support.results import printed, succeed
 
 MEASURES = [apls, topo, diadem]
 ROAD = [(0, 0), (100, 0)]
@@ -405,3 +406,9 @@ def test_labels_that_were_never_noded_are_remarked_on(tmp_path, caplog):
     assert "shared vertex" not in caplog.text
     assert evaluate(noded, write_vectors(tmp_path / "drawn.gpkg", crossing))["apls"] < 0.7
     assert "without a shared vertex in 2 places" in caplog.text
+
+
+def test_the_drawn_labels_meet_where_their_roads_cross(model, tmp_path):
+    image, labels = drawn_roads(tmp_path)
+    succeed("run", image, "-m", model, "-o", tmp_path / "out")
+    assert printed("evaluate", tmp_path / "out", labels, "--metric", "apls")["apls"] > 0.7
