@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from boundreg_dask.cli import options as shared
-from boundreg_dask.cli.process import Commands, import_pyogrio_alone, reuse_freed_memory
+from boundreg_dask.cli.process import Commands, import_pyogrio_alone, importing, reuse_freed_memory
 from boundreg_dask.errors import InputError
 from boundreg_dask.version import __version__
 
@@ -34,11 +34,12 @@ def run(images: tuple[str, ...], out: str, model: str, **options: Any) -> None:
 
     IMAGE is a file or a folder. After a crash or Ctrl-C, the same command does only what is left.
     """
-    from boundreg_dask.detection.model_file import load_model
-    from boundreg_dask.detection.run import run_images
-    from boundreg_dask.detection.run_options import RunOptions
-    from boundreg_dask.io.images import names_several
-    from boundreg_dask.io.storage import locate
+    with importing():
+        from boundreg_dask.detection.model_file import load_model
+        from boundreg_dask.detection.run import run_images
+        from boundreg_dask.detection.run_options import RunOptions
+        from boundreg_dask.io.images import names_several
+        from boundreg_dask.io.storage import locate
 
     reuse_freed_memory()
     if options["aoi"] is None:

@@ -8,6 +8,8 @@ import os
 import platform
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -33,6 +35,17 @@ def import_pyogrio_alone() -> None:
         finally:
             for name in optional:
                 del sys.modules[name]
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Imports make a great many objects that last, and the garbage collector would search them again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 class _Messages(logging.Handler):
@@ -73,10 +86,9 @@ class Commands(click.Group):
             log.removeHandler(messages)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        # Importing makes a great many objects and no garbage, and collecting it all at exit takes long.
-        gc.set_threshold(100_000)
+        gc.set_threshold(100_000)  # numba goes on importing as it loads its kernels
         os.environ.setdefault("OGR_SQLITE_SYNCHRONOUS", "OFF")  # a GeoPackage is synced once, before it gets its name
         try:
             return super().__call__(*arguments, **options)
         finally:
-            gc.freeze()
+            gc.freeze()  # collecting everything at exit takes long

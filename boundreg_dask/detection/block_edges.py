@@ -6,7 +6,7 @@ import numpy as np
 import shapely
 
 from boundreg_dask.detection.model import LineSettings
-from boundreg_dask.detection.surface import Scores, Surface
+from boundreg_dask.detection.surface import Scores, surface_of
 from boundreg_dask.detection.tracing import Traced, traced_curves
 from boundreg_dask.io.area import Area
 from boundreg_dask.io.grid import Grid
@@ -24,7 +24,7 @@ def block_edges(
 
     They follow the `traced` paths around the block or, with none, the plain crests.
     """
-    surface = Surface(scores, block, settings)
+    surface = surface_of(scores, block, settings)
     if surface.empty:
         return []
     within = base.window.clip(scores.extent.scale(2)), area

@@ -15,13 +15,12 @@ from upath import UPath
 from boundreg_dask.detection.model import LineSettings
 from boundreg_dask.detection.scene import Scene
 from boundreg_dask.detection.scoring import occupied
-from boundreg_dask.detection.surface import BLOCK, Surface
+from boundreg_dask.detection.surface import BLOCK, Scores, surface_of
 from boundreg_dask.errors import InputError
 from boundreg_dask.features.filters import to_bytes
 from boundreg_dask.io.area import Area
 from boundreg_dask.io.cog import Block, vrt_over, write_cogs
 from boundreg_dask.io.grid import Grid
-from boundreg_dask.io.score_store import ScoreStore
 from boundreg_dask.io.source import Source
 from boundreg_dask.io.storage import write_whole
 from boundreg_dask.lines.drawing import draw, draw_discs
@@ -86,7 +85,7 @@ def _tidy(factor: float) -> float:
 class RasterExport:
     names: tuple[str, ...]
     out: OutputGrid
-    store: ScoreStore
+    scores: Scores
     settings: LineSettings
     base_extent: Window
     base_area: Area
@@ -103,7 +102,7 @@ def export_rasters(
     scene: Scene,
     mask_source: Source,
     out: OutputGrid,
-    store: ScoreStore,
+    scores: Scores,
     settings: LineSettings,
     names: Sequence[str],
     as_blocks: bool,
@@ -114,7 +113,7 @@ def export_rasters(
     per_input = 1 / out.factor[0], 1 / out.factor[1]
     area = scene.area.scaled(*per_input, *out.corner)
     masked = bool(scene.source.mask_kind) or area.near(out.grid.window).geometry is not None
-    export = RasterExport(tuple(names), out, store, settings, scene.base.window, scene.base_area, area, masked, record)
+    export = RasterExport(tuple(names), out, scores, settings, scene.base.window, scene.base_area, area, masked, record)
     side = out.block * (FILE_BLOCKS if as_blocks else 1)
     windows = occupied(scene, out.grid.window, side, per_input, area, out.corner)
 
@@ -158,7 +157,7 @@ def _write_files(export: RasterExport, window: Window, source: Source | None, fo
 
 def _block(export: RasterExport, window: Window, source: Source | None) -> Block | None:
     out, settings = export.out, export.settings
-    surface = Surface(export.store, out.base_window(window), settings)
+    surface = surface_of(export.scores, out.base_window(window), settings)
     if surface.empty:
         return None
     step, offset = (out.step[0] / 2, out.step[1] / 2), (out.offset[0] / 2, out.offset[1] / 2)

@@ -22,7 +22,7 @@ from boundreg_dask.detection.retracing import tracing_attributes
 from boundreg_dask.detection.run_options import RunOptions, disk_bytes, plan_scene
 from boundreg_dask.detection.scene import Scene, overlapping, scene_for, tell
 from boundreg_dask.detection.scoring import occupied, scaled_image, score_scene, stored_arrays
-from boundreg_dask.detection.surface import BLOCK
+from boundreg_dask.detection.surface import BLOCK, held_if_one_block
 from boundreg_dask.errors import InputError, redact
 from boundreg_dask.io.decoded import decoded_if_small
 from boundreg_dask.io.geopackage import write_geopackage
@@ -169,13 +169,14 @@ class SceneRun:
         with _timed(timings, "scoring"):
             marks = self.space.folder / "tiles"
             preview = score_scene(model, scene, image, plan, store, marks, "stages" in options.outputs, workers)
+        scores = store if workers.client else held_if_one_block(store)
         lines = staged / "lines.gpkg"
         if {"lines", "report"} & set(options.outputs) and not lines.exists():
             with _timed(timings, "lines"):
                 area, extent = scene.base_area, store.extent.scale(2)
                 blocks = occupied(scene, extent, BLOCK, (1 / scene.scale[0], 1 / scene.scale[1]), area)
                 tracer = None if options.crests else model.tracer
-                edges = scene_edges(lambda _: store, blocks, settings, scene.base, scene.limit, area, workers, tracer)
+                edges = scene_edges(lambda _: scores, blocks, settings, scene.base, scene.limit, area, workers, tracer)
                 write_network(lines, edges, scene.base, bool(model.description.radii), record)
         if "regions" in options.outputs and not (staged / "regions.gpkg").exists():
             with _timed(timings, "regions"):
@@ -185,7 +186,7 @@ class SceneRun:
                 mask_source = pixels if reduced is scene.source else scene.source
                 as_blocks = options.as_blocks(out)
                 export_rasters(
-                    scene, mask_source, out, store, settings, options.rasters, as_blocks, record, staged, workers
+                    scene, mask_source, out, scores, settings, options.rasters, as_blocks, record, staged, workers
                 )
                 self.space.mark("rasters")
         if "report" in options.outputs:

@@ -5,7 +5,7 @@ Blocks have a fixed size and start at the corner of what is scored, so nothing h
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Protocol
 
@@ -55,6 +55,28 @@ class HeldScores:
         return crop(self.values, self.held, window)
 
 
+@dataclass(frozen=True)
+class OneBlock(HeldScores):
+    """A whole score map of a single block. Its tracing, lines and rasters all start from the same surface."""
+
+    surfaces: dict[tuple[Window, LineSettings], Surface] = field(default_factory=dict, init=False, compare=False)
+
+
+def held_if_one_block(scores: Scores) -> Scores:
+    """For tasks in this process only: the scores would otherwise travel with each."""
+    if 2 * max(scores.extent.shape) > BLOCK:
+        return scores
+    return OneBlock(scores.read(scores.extent), scores.extent, scores.extent, scores.radii)
+
+
+def surface_of(scores: Scores, block: Window, settings: LineSettings) -> Surface:
+    made = scores.surfaces if isinstance(scores, OneBlock) else {}
+    surface = made.pop((block, settings), None) or Surface(scores, block, settings)
+    made.clear()  # one is all that the memory plan allows for
+    made[block, settings] = surface
+    return surface
+
+
 def score_window(block: Window, settings: LineSettings) -> Window:
     """The working pixels that the lines of a base block depend on."""
     return block.grow(crest_reach(settings.spur, settings.speck)).scale(0.5).grow(1 + _MARGIN)
@@ -78,6 +100,10 @@ class Surface:
     @cached_property
     def _smooth(self) -> np.ndarray:
         return reduce(np.maximum, [blur(level, _SURROUNDINGS) for level in self._levels])
+
+    @cached_property
+    def _prominent(self) -> np.ndarray:
+        return self.resampled(self.blurred - np.float32(_PROMINENCE) * self._smooth, self.window) > 0
 
     def resampled(
         self,
@@ -105,8 +131,7 @@ class Surface:
 
     def high(self, threshold: float) -> np.ndarray:
         """Leaving out the valleys keeps two carriageways apart, where a threshold alone would merge them."""
-        prominent = self.resampled(self.blurred - np.float32(_PROMINENCE) * self._smooth, self.window) > 0
-        return (self.on_base >= np.float32(threshold)) & prominent
+        return (self.on_base >= np.float32(threshold)) & self._prominent
 
     def allowed(self, extent: Window, area: Area) -> np.ndarray:
         """The pixels of this surface's window that have a score and lie within `extent` and `area`."""

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from boundreg_dask.detection.model import LineSettings, Tracer, TraceSettings
-from boundreg_dask.detection.surface import Scores, Surface, score_window
+from boundreg_dask.detection.surface import Scores, Surface, score_window, surface_of
 from boundreg_dask.forest.rows import predict_samples
 from boundreg_dask.forest.tables import Forest
 from boundreg_dask.io.area import Area
@@ -73,7 +73,7 @@ def find_candidates(
     scores: Scores, block: Window, lines: LineSettings, settings: TraceSettings, extent: Window, area: Area
 ) -> Candidates | None:
     extent = extent.clip(scores.extent.scale(2))
-    surface = Surface(scores, block.grow(_OVERLAP).clip(extent), lines)
+    surface = surface_of(scores, block.grow(_OVERLAP).clip(extent), lines)
     if surface.empty:
         return None
     score, allowed = surface.on_base, surface.allowed(extent, area)

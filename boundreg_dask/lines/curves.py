@@ -30,7 +30,7 @@ def fit_curves(chains: Chains, score: np.ndarray) -> Curves:
     members = np.bincount(junction)
     centres = np.column_stack([np.bincount(junction, axis) / members for axis in pixels.T])
     degrees = np.bincount(pairs.ravel(), minlength=len(members))[pairs]
-    points = chains.pixels.astype(np.float64)
+    points = chains.pixels.astype(np.float64, order="C")
     points[chains.ends] = centres[pairs]
     _settle(points, chains.starts, ring, degrees == 1, np.ascontiguousarray(score, np.float32))
     return Curves(chains, points, pixels[np.unique(junction, return_index=True)[1]][pairs], degrees)
@@ -40,11 +40,13 @@ def fit_curves(chains: Chains, score: np.ndarray) -> Curves:
 def _settle(points: np.ndarray, starts: np.ndarray, ring: np.ndarray, free: np.ndarray, score: np.ndarray) -> None:
     """Smooth each chain, slide it sideways onto the crest, and smooth again. Junctions stay where they are."""
     spare = np.empty_like(points)
+    flat_spare = spare.reshape(-1)
     for chain in range(len(ring)):
         first, last = starts[chain], starts[chain + 1] - 1
+        flat = points.reshape(-1)[2 * first : 2 * last + 2]
         for turn in range(3):
             for _ in range(_SMOOTHING if turn != 1 else 0):
-                _smooth(points[first : last + 1], spare, ring[chain])
+                _smooth(flat, flat_spare, ring[chain])
             if turn == 2:
                 break
             for index in range(first, last + 1):
@@ -65,14 +67,15 @@ def _settle(points: np.ndarray, starts: np.ndarray, ring: np.ndarray, free: np.n
 
 @compiled
 def _smooth(points: np.ndarray, spare: np.ndarray, ring: bool) -> None:
-    last = len(points) - 1
-    for axis in range(2):
-        for index in range(last + 1):
-            spare[index, axis] = points[index, axis]
-        for index in range(1, last):
-            points[index, axis] = (spare[index - 1, axis] + spare[index + 1, axis] + 2 * spare[index, axis]) / 4
-        if ring:
-            points[0, axis] = points[last, axis] = (spare[last - 1, axis] + spare[1, axis] + 2 * spare[0, axis]) / 4
+    """Rows and columns alternate in both arrays, so that the loops run over plain vectors."""
+    count = len(points) - 4
+    before, middle, after = points[:count], points[2:], points[4:]
+    for index in range(count):
+        spare[index] = (before[index] + after[index] + 2 * middle[index]) / 4
+    for axis in range(2 * ring):
+        points[axis] = points[count + 2 + axis] = (points[count + axis] + middle[axis] + 2 * points[axis]) / 4
+    for index in range(count):
+        middle[index] = spare[index]
 
 
 @compiled

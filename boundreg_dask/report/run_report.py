@@ -1,5 +1,6 @@
 """`report.html`: the lines over the image, with the run's figures. Its size is bounded for any scene."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -83,11 +84,13 @@ def _longest_lines(path: UPath) -> tuple[np.ndarray, np.ndarray]:
     import pyogrio  # it imports pandas, which is slow
 
     with to_read(path) as local:
-        _, ids, _, (lengths,) = pyogrio.raw.read(
-            local, layer="lines", columns=["length"], read_geometry=False, return_fids=True
-        )
-        chosen = ids[np.argsort(-lengths, kind="stable")[:MAX_LINES]]
-        shapes = pyogrio.raw.read(local, layer="lines", columns=[], fids=chosen)[2] if len(chosen) else []
+        read = partial(pyogrio.raw.read, local, layer="lines", columns=["length"])
+        _, _, shapes, (lengths,) = read(max_features=MAX_LINES + 1)
+        if len(lengths) > MAX_LINES:
+            _, ids, _, (lengths,) = read(read_geometry=False, return_fids=True)
+            shapes = read(fids=ids[np.argsort(-lengths, kind="stable")[:MAX_LINES]])[2]
+        else:
+            shapes = shapes[np.argsort(-lengths, kind="stable")]
     return lengths, shapely.from_wkb(shapes)
 
 
