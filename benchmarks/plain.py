@@ -59,8 +59,10 @@ def blur(plane, taps, margin, blurred):
     blurred[...] = whole[margin : margin + blurred.shape[0], margin : margin + blurred.shape[1]]
 
 
-def peel(image, pixels, around, removable, passes):
-    image[:] = skimage.morphology.thin(image.reshape(-1, around[6]), passes).ravel()
+def peel(words, stride, passes):
+    packed = words.view(np.uint8).reshape(-1, 8 * stride)
+    thinned = skimage.morphology.thin(np.unpackbits(packed, axis=1, bitorder="little"), passes)
+    packed[...] = np.packbits(thinned, axis=1, bitorder="little")
 
 
 def main(image, out, model="roads"):
