@@ -8,6 +8,7 @@ from boundreg_dask import CenterlineDetector
 from boundreg_dask.demo.scene import draw_scene
 from boundreg_dask.training import OPENMP
 from tests.support.drawing import line, paint, ring, surface, write_raster
+from tests.support.results import succeed
 
 os.environ.update(OPENMP)  # some tests import LightGBM before the product does
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -46,3 +47,11 @@ def model(detector, tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "small.boundreg"
     detector.save(path)
     return path
+
+
+@pytest.fixture(scope="module")
+def clean(ortho, model, tmp_path_factory):
+    """The results of `model` on `ortho`."""
+    out = tmp_path_factory.mktemp("clean")
+    succeed("run", ortho, "-m", model, "-o", out)
+    return out

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import dawsn
 
 from boundreg_dask.features.filters import trim
+from boundreg_dask.features.resampling import keys_cubic
 from boundreg_dask.jit import compiled
 
 ORIENTATIONS = 12
@@ -41,12 +42,6 @@ def _line_radius(length: float) -> int:
     return math.ceil(length) + 1
 
 
-def _keys(away: np.ndarray) -> np.ndarray:
-    """The cubic that interpolates without blurring."""
-    away = np.minimum(np.abs(away), 2)
-    return np.where(away < 1, (1.5 * away - 2.5) * away**2 + 1, -0.5 * (away - 1) * (away - 2) ** 2)
-
-
 def _line_kernel(profile: Curve, sigma: float, length: float, angle: float, pen: Curve) -> np.ndarray:
     """A profile drawn out to `length` on either side of the centre, each point shared among pixels by `pen`."""
     steps, radius = int(length / _FINE), _line_radius(length)
@@ -68,7 +63,7 @@ def _kernels(scale: float, angle: float) -> tuple[np.ndarray, np.ndarray, np.nda
     long, narrow = math.sqrt(scale**2 - pen**2), math.sqrt(width**2 - pen**2)
     along = _line_kernel(_gaussian, long, _ALONG * scale, angle, lambda away: _gaussian(away / pen))
     even, odd = (
-        _line_kernel(profile, narrow, _ACROSS * width, angle + math.pi / 2, _keys) * (width / narrow) ** 2
+        _line_kernel(profile, narrow, _ACROSS * width, angle + math.pi / 2, keys_cubic) * (width / narrow) ** 2
         for profile in (_even, _odd)
     )
     even -= np.abs(even) * even.sum() / np.abs(even).sum()  # so that flat ground gives nothing

@@ -39,13 +39,18 @@ def taps(first: int, last: int, step: float, length: int | None = None, offset: 
     return Taps(start, int(index.max()) + 1, index - start, weight.astype(np.float32), step)
 
 
+def keys_cubic(away: np.ndarray, slope: float = -0.5) -> np.ndarray:
+    """The weights that interpolate without blurring. `slope` is the curve's at a distance of 1."""
+    away = np.minimum(np.abs(away), 2)
+    return np.where(away < 1, (away - 1) * ((slope + 2) * away**2 - away - 1), slope * (away - 1) * (away - 2) ** 2)
+
+
 def cubic_taps(first: int, last: int, step: float, length: int) -> Taps:
     """Keys's cubic, for pixels of about the source's size, which `taps` would blur. Some weights are negative."""
     width = max(step, 1.0)
     centres = ((np.arange(first, last) + 0.5) * step - 0.5)[:, None]
     index = np.floor(centres - 2 * width).astype(np.int64) + 1 + np.arange(math.ceil(4 * width))
-    away = np.minimum(np.abs(index - centres) / width, 2)
-    weight = np.where(away < 1, (away - 1) * ((_CUBIC + 2) * away**2 - away - 1), _CUBIC * (away - 1) * (away - 2) ** 2)
+    weight = keys_cubic((index - centres) / width, _CUBIC)
     index = np.clip(index, 0, length - 1)
     start = int(index.min())
     return Taps(

@@ -15,6 +15,7 @@ from boundreg_dask.features.filter_banks import FilterBank, channels, smoothed, 
 from boundreg_dask.features.measures import MEASURES_REACH, colour_count, measure
 from boundreg_dask.features.planes import Planes
 from boundreg_dask.tiling.workers import Workers, job
+from boundreg_dask.training.checkpoints import checkpointed
 from boundreg_dask.training.examples import Tile
 from boundreg_dask.training.lessons import LinesLesson, View
 from boundreg_dask.training.settings import Settings
@@ -47,7 +48,8 @@ def learn_planes(
     # Filters take long to learn, so trainings on the same data that differ only in their trees share them.
     depends = settings.model_dump_json(include=_FILTER_SETTINGS) + data_key
     checkpoint = folder / f"filters-{hashlib.sha256(depends.encode()).hexdigest()[:16]}.zip"
-    if not checkpoint.exists():
+
+    def learn() -> Parts:
         shares = _shares(bands, settings)
         richest = sorted(tiles, key=lambda tile: -sum(tile.contents.lines))[: 2 * _TILES : 1 + (len(tiles) > _TILES)]
         count = -(-_PATCHES // len(richest))
@@ -65,8 +67,9 @@ def learn_planes(
         with threadpool_limits(1):  # the products are small, and BLAS threads stall when a core is busy
             banks, errors = zip(*workers.run(jobs, len(shares), "learning filters"), strict=True)
         log.info("Separable filters give the learned ones' responses to within %.1f%%.", 100 * max(errors))
-        Parts({}, banks=banks).write(checkpoint)
-    *image_banks, context_bank = Parts.read(checkpoint).banks
+        return Parts({}, banks=banks)
+
+    *image_banks, context_bank = checkpointed(checkpoint, learn).banks
     return Planes(bands, settings.planes, settings.luv, tuple(image_banks), context_bank)
 
 

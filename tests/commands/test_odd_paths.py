@@ -9,13 +9,6 @@ from tests.support.drawing import write_vectors
 from tests.support.results import contents, differences, printed, read_lines, succeed
 
 
-@pytest.fixture(scope="module")
-def clean(ortho, model, tmp_path_factory):
-    out = tmp_path_factory.mktemp("clean")
-    succeed("run", ortho, "-m", model, "-o", out)
-    return out
-
-
 @pytest.mark.parametrize("name", ["!maps", "a;b", "why?", "#1 [old] 50%20 & Zoë's {x}*"])
 def test_every_command_works_under_an_odd_name(countryside, ortho, model, clean, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)

@@ -18,13 +18,6 @@ from tests.support.drawing import EAST, METRE_GRID, NORTH, UTM, on_map, paint, w
 from tests.support.results import agreement, contents, differences, printed, read_lines, read_raster, refusal, succeed
 
 
-@pytest.fixture(scope="module")
-def clean(ortho, model, tmp_path_factory):
-    out = tmp_path_factory.mktemp("clean")
-    succeed("run", ortho, "-m", model, "-o", out)
-    return out
-
-
 @pytest.fixture
 def run(model, tmp_path):
     def run(image, *options):
