@@ -86,10 +86,15 @@ class Settings(CommonSettings):
     def _listed(cls, value: Any) -> Any:
         return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
-    @field_validator("planes", "filter_scales", "radii", "radius_range")
+    @field_validator("planes", "filter_scales", "radii")
+    @classmethod
+    def _each_once_in_order(cls, value: Any) -> Any:
+        return tuple(sorted(set(value)))
+
+    @field_validator("radius_range")
     @classmethod
     def _in_order(cls, value: Any) -> Any:
-        return value and tuple(sorted(value if len(set(value)) > 1 or isinstance(value[0], float) else set(value)))
+        return value and tuple(sorted(value))
 
     @field_validator("points")
     @classmethod
