@@ -41,3 +41,7 @@ def write_geopackage(path: UPath, batches: Iterable[dict[str, Table]], crs: str 
                     pyogrio.raw.write(str(draft), shapes, list(table.values()), list(table), driver="GPKG", **options)
                 except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
                     raise OSError(f"{path} could not be written ({error})") from error
+        # GDAL builds a layer's index as it closes the file, and does not report a failure then.
+        for layer in batch:
+            if not pyogrio.read_info(draft, layer=layer)["capabilities"]["fast_spatial_filter"]:
+                raise OSError(f"{path} could not be written whole. Is the disk full?")

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from boundreg_dask.errors import InputError
 from boundreg_dask.io.geopackage import Table, write_geopackage
 from boundreg_dask.io.network_graph import routing_graph
 from boundreg_dask.io.ogr_paths import to_write
-from boundreg_dask.io.storage import claim, drafting, remove, write_whole
+from boundreg_dask.io.storage import claim, drafting, remove
 
 Batches = Iterable[tuple[Table, Table]]  # of (lines, nodes)
 SUFFIXES = (".gpkg", ".shp", ".geojson", ".parquet", ".graphml")
@@ -60,8 +61,7 @@ def export_network(path: UPath, batches: Batches, own: str | None, crs: str | No
     batches, suffix = batches if crs == own else _reprojected(path, batches, own, crs), path.suffix.lower()
     if suffix == ".gpkg":
         write_geopackage(path, ({"lines": lines, "nodes": nodes} for lines, nodes in batches), crs, record)
-        for journal in ("-wal", "-shm"):  # SQLite would play the replaced file's edits into this one
-            remove(path.with_name(path.name + journal))
+        remove_journals(path)
         return
     writers: dict[str, Callable[[Path, Batches, Any], None]] = {
         ".shp": _write_shapefile,
@@ -71,11 +71,23 @@ def export_network(path: UPath, batches: Batches, own: str | None, crs: str | No
     }
     with drafting(path) as draft:
         writers[suffix](draft, batches, crs)
-        if suffix == ".shp":  # the .shp goes first and comes last, so that it never stands with another's parts
-            for stale in (path, *map(path.with_suffix, _SIDECARS)):
-                remove(stale)
-            for part in filter(Path.exists, map(draft.with_suffix, _SIDECARS)):
-                write_whole(path.with_suffix(part.suffix), part.read_bytes())
+        if suffix == ".shp":
+            _replace_sidecars(draft, path)
+
+
+def remove_journals(path: UPath) -> None:
+    """Of a GeoPackage that has been replaced: SQLite would play the old file's edits into the new one."""
+    for journal in ("-wal", "-shm"):
+        remove(path.with_name(path.name + journal))
+
+
+def _replace_sidecars(draft: Path, path: UPath) -> None:
+    """The old .shp goes first, so that it never stands with another's parts. Renaming needs no room on the disk."""
+    with ExitStack() as delivery:
+        for part in filter(Path.exists, map(draft.with_suffix, _SIDECARS)):
+            part.replace(delivery.enter_context(drafting(path.with_suffix(part.suffix))))
+        for stale in (path, *map(path.with_suffix, _SIDECARS)):
+            remove(stale)
 
 
 def joined_tables(batches: Batches) -> tuple[Table, Table]:
@@ -104,32 +116,49 @@ def _write_lines(draft: Path, batches: Batches, crs: str | None, driver: str, **
     """As one stream of Arrow batches, since appending to a GeoJSON file would read it all each time."""
     import pyogrio
 
-    failures: list[BaseException] = []
+    stream = _LineStream(batches)
+    shape = {"geometry_name": "geometry", "geometry_type": "LineString", "crs": crs}
     try:
-        stream = _arrow_stream(batches, failures)
-        shape = {"geometry_name": "geometry", "geometry_type": "LineString", "crs": crs}
         with to_write(draft) as plain:
-            pyogrio.write_arrow(stream, str(plain), driver=driver, layer_options=options, **shape)
+            pyogrio.write_arrow(stream.reader, str(plain), driver=driver, layer_options=options, **shape)
+            if stream.failure:
+                raise stream.failure
+            written = plain if driver == "GeoJSON" else plain.with_suffix(".shp")
+            if not _is_whole(written, stream.count, crs):
+                raise OSError(f"{draft.name} could not be written whole. Is the disk full?")
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
-        raise OSError(f"{draft.name} could not be written ({error})") from error
-    if failures:
-        raise failures[0]
+        raise OSError(f"{draft.name} could not be written ({error}). Is the disk full?") from error
 
 
-def _arrow_stream(batches: Batches, failures: list[BaseException]) -> Any:
-    """An error would lose its type on the way through GDAL, so it ends the stream and goes to `failures`."""
-    import pyarrow
+def _is_whole(path: Path, count: int, crs: str | None) -> bool:
+    """GDAL's GeoJSON and shapefile writers do not report what fails as they close a file, so its end is read back."""
+    import pyogrio
 
-    remaining = (_arrow_batch(lines) for lines, _ in batches)
-    first = next(remaining)
+    if path.suffix == ".shp" and not all(part.stat().st_size for part in path.parent.glob("*.cpg")):
+        return False
+    about, _, shapes, _ = pyogrio.raw.read(path, skip_features=max(count - 1, 0))
+    return len(shapes) == min(count, 1) and all(shapes) and bool(about["crs"]) == bool(crs)
 
-    def guarded() -> Iterator[Any]:
+
+class _LineStream:
+    """An error would lose its type on the way through GDAL, so it ends the stream and is kept as `failure`."""
+
+    def __init__(self, batches: Batches) -> None:
+        import pyarrow
+
+        self.count = 0
+        self.failure: BaseException | None = None
+        remaining = (_arrow_batch(lines) for lines, _ in batches)
+        first = next(remaining)
+        self.reader = pyarrow.RecordBatchReader.from_batches(first.schema, self._guarded(chain([first], remaining)))
+
+    def _guarded(self, batches: Iterator[Any]) -> Iterator[Any]:
         try:
-            yield from chain([first], remaining)
+            for batch in batches:
+                self.count += len(batch)
+                yield batch
         except BaseException as error:
-            failures.append(error)
-
-    return pyarrow.RecordBatchReader.from_batches(first.schema, guarded())
+            self.failure = error
 
 
 def _arrow_batch(lines: Table) -> Any:
@@ -163,9 +192,8 @@ def _write_graphml(draft: Path, batches: Batches, crs: str | None) -> None:
     import networkx
 
     graph = routing_graph(*joined_tables(batches), crs)
-    # GraphML has no geometries or nulls, and OSMnx parses every value from text.
-    edges = (fields for _, _, fields in graph.edges(data=True))
-    for fields in edges:
-        fields.update({name: str(fields[name]) for name in ("geometry", "oneway", "reversed")})
-    graph.graph.update(crs=graph.graph["crs"] or "", simplified="True")
+    graph.graph["crs"] = graph.graph["crs"] or ""
+    # OSMnx parses every value from text, and fails on any other type.
+    for *_, fields in chain([(graph.graph,)], graph.nodes(data=True), graph.edges(data=True)):
+        fields.update({name: str(value) for name, value in fields.items()})
     networkx.write_graphml(graph, draft)

@@ -30,6 +30,7 @@ def routing_graph(lines: Table, nodes: Table, crs: str | None) -> Any:
     graph.add_nodes_from(undirected.nodes(data=True))
     for _, _, fields in undirected.edges(data=True):
         start, end = fields.pop("from_node"), fields.pop("to_node")
+        fields["highway"] = "road"  # OpenStreetMap's word for a road of unknown class
         graph.add_edge(start, end, **fields, oneway=False, reversed=False)
         graph.add_edge(end, start, **fields | {"geometry": fields["geometry"].reverse()}, oneway=False, reversed=True)
     return graph

@@ -86,8 +86,10 @@ def test_graphml_has_osmnx_conventions(results, tmp_path):
     assert (graph.is_directed(), graph.graph["crs"]) == (True, UTM)
     assert graph.number_of_edges() == 2 * len(read_lines(results))
     for start, _, edge in graph.edges(data=True):
-        assert shapely.from_wkt(edge["geometry"]).coords[0] == pytest.approx([graph.nodes[start][k] for k in "xy"])
-        assert {"osmid", "length", "oneway", "reversed", "bridged"} <= set(edge)
+        assert shapely.from_wkt(edge["geometry"]).coords[0] == pytest.approx(
+            [float(graph.nodes[start][k]) for k in "xy"]
+        )
+        assert {"osmid", "highway", "length", "oneway", "reversed", "bridged"} <= set(edge)
 
 
 @pytest.mark.parametrize("suffix", ["gpkg", "shp", "geojson", "parquet", "graphml"])
