@@ -13,8 +13,7 @@ from boundreg_dask.errors import InputError
 from boundreg_dask.evaluation.labelled_results import labelled_results
 from boundreg_dask.io.area import Area
 from boundreg_dask.io.grid import Grid
-from boundreg_dask.io.images import is_folder
-from boundreg_dask.io.label_files import open_labels, pair_labels
+from boundreg_dask.io.label_files import is_folder_of_files, open_labels, pair_labels
 from boundreg_dask.io.label_placing import Labelled, check_labels, check_mask_fits
 from boundreg_dask.io.source import Source
 from boundreg_dask.io.vectors import EVERYTHING, VectorQuery, Vectors, area_on, read_aoi
@@ -36,7 +35,7 @@ def find_pairs(root: UPath, labels: Any, query: VectorQuery, aoi: Any) -> list[P
     outline = None if aoi is None else read_aoi(aoi)
     if not root.exists():
         raise InputError(f"{root} does not exist. Name the folder that `run -o` wrote, a file of lines or a mask.")
-    pairs = (_result_pairs if is_folder(root) else _file_pairs)(root, labels, query, outline)
+    pairs = (_result_pairs if is_folder_of_files(root) else _file_pairs)(root, labels, query, outline)
     check_labels([pair.truth for pair in pairs])
     return pairs
 

@@ -16,7 +16,7 @@ from boundreg_dask.io.people import PEOPLE_SUFFIX, PeopleFile
 from boundreg_dask.io.raster_file import RASTER_SUFFIXES
 from boundreg_dask.io.source import Source
 from boundreg_dask.io.storage import locate
-from boundreg_dask.io.vector_files import VECTOR_SUFFIXES
+from boundreg_dask.io.vector_files import VECTOR_SUFFIXES, is_vector_file, vector_stem
 from boundreg_dask.io.vectors import EVERYTHING, VectorQuery, Vectors, read_vectors
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ def open_labels(labels: Any, query: VectorQuery) -> Source | Vectors:
     if (
         isinstance(labels, shapely.Geometry)
         or hasattr(labels, "geom_type")
-        or (path and path.suffix.lower() not in _MASK_SUFFIXES)
+        or (path and (is_vector_file(path) or path.suffix.lower() not in _MASK_SUFFIXES))
     ):
         return read_vectors(labels, query)
     if query != EVERYTHING:
@@ -36,6 +36,11 @@ def open_labels(labels: Any, query: VectorQuery) -> Source | Vectors:
     if path and path.suffix.lower() == PEOPLE_SUFFIX:
         return PeopleFile.open(path)
     return open_source(labels)
+
+
+def is_folder_of_files(path: UPath) -> bool:
+    """A file geodatabase is a folder too, but stands for one file."""
+    return is_folder(path) and path.suffix.lower() != ".gdb"
 
 
 def pair_labels(
@@ -49,7 +54,7 @@ def pair_labels(
                 f"There are {len(stems)} images and {len(named)} labels. Give one for each, or one for all."
             )
         return [open_labels(one, query) for one in named]
-    if not (is_path(named[0]) and is_folder(folder := locate(named[0]))):
+    if not (is_path(named[0]) and is_folder_of_files(folder := locate(named[0]))):
         shared = open_labels(named[0], query)
         if isinstance(shared, Source) and len(stems) > 1:
             raise InputError(
@@ -68,8 +73,7 @@ def files_named(stems: Sequence[str], folder: UPath, files: list[UPath], what: s
     """The file that has each stem. `what` the stems name, and the `usual` suffix, are for messages."""
     by_stem: dict[str, list[UPath]] = {}
     for file in files:
-        stem = file.stem.casefold()
-        by_stem.setdefault(stem.removesuffix(".shp") if file.suffix.lower() == ".zip" else stem, []).append(file)
+        by_stem.setdefault(vector_stem(file).casefold(), []).append(file)
     matches = [by_stem.get(stem.casefold(), []) for stem in stems]
     if twins := next((match for match in matches if len(match) > 1), None):
         raise InputError(f"{twins[0]} and {twins[1].name} both label one image. Keep one in the folder.")

@@ -21,15 +21,18 @@ def to_read(path: UPath) -> Iterator[Path]:
     if is_local(path) and not _URL_MARKS.search(str(path)):
         yield Path(str(path))
         return
-    parts = [path]
+    parts = list(path.iterdir()) if path.is_dir() else [path]  # a file geodatabase is a folder
     if path.suffix.lower() == ".shp":
         parts = list(path.parent.glob(f"{glob.escape(path.stem)}.*"))
     elif is_local(path):
         parts += filter(UPath.exists, [path.with_name(f"{path.name}-wal")])  # edits that a GIS has yet to fold in
     with tempfile.TemporaryDirectory() as folder:
+        copy = _plain(folder, path.name)
+        place = copy if path.is_dir() else copy.parent
+        place.mkdir(exist_ok=True)
         for part in parts:
-            part.fs.get_file(str(part), str(_plain(folder, part.name)))
-        yield _plain(folder, path.name)
+            part.fs.get_file(str(part), str(_plain(str(place), part.name)))
+        yield copy
 
 
 @contextmanager

@@ -17,18 +17,9 @@ from boundreg_dask.io.grid import Grid, same_crs
 from boundreg_dask.io.images import is_path
 from boundreg_dask.io.storage import locate
 from boundreg_dask.io.vector_files import read_features
+from boundreg_dask.io.vector_query import EVERYTHING, VectorQuery
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class VectorQuery:
-    layer: str | None = None
-    where: str | None = None
-    width_field: str | None = None
-
-
-EVERYTHING = VectorQuery()
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,9 +104,7 @@ def read_vectors(vectors: Any, query: VectorQuery = EVERYTHING, *, only_polygons
     """From a file, a GeoDataFrame or GeoSeries, or one shapely geometry in the image's CRS."""
     if is_path(vectors):
         name = str(locate(vectors))
-        geometries, fields, crs = read_features(
-            locate(vectors), query.layer, query.where, bool(query.width_field), only_polygons
-        )
+        geometries, fields, crs = read_features(locate(vectors), query, only_polygons)
     elif query.layer or query.where:
         raise InputError("`layer` and `where` choose from a file. Filter a GeoDataFrame before passing it.")
     elif isinstance(vectors, shapely.Geometry):
