@@ -9,7 +9,7 @@ from boundreg_dask.detection.model import LineSettings
 from boundreg_dask.detection.surface import Scores, surface_of
 from boundreg_dask.detection.tracing import Traced, traced_curves
 from boundreg_dask.io.area import Area
-from boundreg_dask.io.grid import Grid
+from boundreg_dask.io.grid import Grid, middles
 from boundreg_dask.lines.chains import pixel_keys
 from boundreg_dask.lines.joining import Edge, End
 from boundreg_dask.tiling.windows import Window
@@ -53,19 +53,17 @@ def block_edges(
     else:
         sureness, gaps = traced.along(pixels[used])
     confidence, bridged = np.bincount(piece, sureness) / np.bincount(piece), np.bincount(piece, gaps) > 0
-    widths = np.zeros(len(firsts))
-    if any(scores.radii):
-        widths = (
-            np.bincount(piece, surface.radii_along(curves.chains)[used]) / np.bincount(piece) * sum(base.pixel_metres())
-        )
     xy = (curves.points[used] + corner + 0.5)[:, ::-1].clip(0, limit)
     lines = shapely.simplify(shapely.linestrings(xy, indices=piece), _SIMPLIFY, preserve_topology=False)
-    xy, piece = shapely.get_coordinates(lines, return_index=True)
-    joined = piece[:-1] == piece[1:]
-    lengths = np.bincount(piece[1:][joined], base.metres_between(xy[:-1][joined], xy[1:][joined]), len(firsts))
+    lengths, widths = base.lengths(lines), np.zeros(len(firsts))
+    if any(scores.radii):
+        radii = np.bincount(piece, surface.radii_along(curves.chains)[used]) / np.bincount(piece)
+        # The road's area over its length, since a pixel need not be square on the ground.
+        areas = 2 * radii * shapely.length(lines) * base.pixel_areas_at(middles(lines))
+        widths = areas / np.maximum(lengths, 1e-9)
     starts, stops = (
         [End(*end) for end in zip(keys[at].tolist(), degrees[at].tolist(), strict=True)] for at in (firsts, lasts)
     )
-    parts = np.split(xy, np.flatnonzero(~joined) + 1)
+    parts = np.split(shapely.get_coordinates(lines), np.cumsum(shapely.get_num_coordinates(lines))[:-1])
     figures = (column.tolist() for column in (lengths, confidence, widths, bridged))
     return [Edge(*fields) for fields in zip(parts, starts, stops, *figures, strict=True)]

@@ -17,7 +17,7 @@ from affine import Affine
 
 from boundreg_dask.features.filters import blur, radius
 from boundreg_dask.io.area import Area
-from boundreg_dask.io.grid import Grid
+from boundreg_dask.io.grid import Grid, middles
 from boundreg_dask.io.score_store import MASKED, ScoreStore, score_levels
 from boundreg_dask.lines.basins import borders, find_basins, inner_borders, merge_basins
 from boundreg_dask.tiling.windows import Window, crop, mirror
@@ -141,7 +141,7 @@ def region_tables(
         polygons, owners = parts[shapely.area(parts) > 0], owners[shapely.area(parts) > 0]
         table = {
             "geometry": working.geometry_to_map(polygons),
-            "area": (shapely.area(polygons) * np.prod(working.pixel_metres())).round(1),
+            "area": (shapely.area(polygons) * working.pixel_areas_at(middles(polygons))).round(1),
             "confidence": np.array([one.confidence for one in found], float).round(3)[owners],
         }
         yield {"regions": table}

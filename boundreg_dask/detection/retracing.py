@@ -46,7 +46,9 @@ class TraceOptions:
 
     def tidied(self, edges: Iterator[Edge], base: Grid) -> Iterator[Edge]:
         edges = without_short(edges, self.min_length) if self.min_length else edges
-        return simplified(edges, self.simplify / max(base.pixel_metres())) if self.simplify else edges
+        if not self.simplify:
+            return edges
+        return simplified(edges, lambda place: self.simplify / base.pixel_metres_at(place).max())
 
 
 def tracing_attributes(tracer: Tracer | None, area: Area) -> dict[str, Any]:

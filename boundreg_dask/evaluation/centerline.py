@@ -87,12 +87,13 @@ def _tell_of_unjudged(lines: list[np.ndarray], placed: list[Labels]) -> None:
 
 
 def _jobs(result: Result, labels: Labels, lines: np.ndarray, tolerance: float, thresholds: np.ndarray) -> list[Any]:
-    base, region, reach = result.base, result.base_region, tolerance / result.record["model"]["resolution"]
+    base, region = result.base, result.base_region
     tree, ridges = shapely.STRtree(lines), result.raster("ridges")
     raster = result.masked_raster()
     jobs = []
     for block in labels.area.tiles(region, _BLOCK):
-        around = block.grow(math.ceil(reach) + 2).clip(region)
+        reach = tolerance / _pixel_metres(base, block, result.record["model"]["resolution"])
+        around = block.grow(math.ceil(reach.max()) + 2).clip(region)
         near = lines[tree.query(shapely.box(*around.box))]
         shared = {
             "raster": raster,
@@ -105,6 +106,12 @@ def _jobs(result: Result, labels: Labels, lines: np.ndarray, tolerance: float, t
     return jobs
 
 
+def _pixel_metres(base: Grid, block: Window, resolution: float) -> np.ndarray:
+    """In a block. A small scale error is ignored, or it would decide every pixel at just the tolerance."""
+    (metres,) = base.pixel_metres_at(base.part(block).centre + np.array([block.left, block.top]))
+    return np.where(np.abs(metres / resolution - 1) > 0.02, metres, resolution)
+
+
 def _count(
     labels: Labels,
     lines: np.ndarray,
@@ -113,7 +120,7 @@ def _count(
     base: Grid,
     block: Window,
     around: Window,
-    tolerance: float,
+    tolerance: np.ndarray,
     thresholds: np.ndarray,
 ) -> np.ndarray:
     """Counts for the lines, and then for the ridges at each threshold."""

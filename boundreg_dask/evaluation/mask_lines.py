@@ -17,11 +17,8 @@ _SPUR, _SPECK, _SIMPLIFY = 8, 5, 0.25  # pixels
 def graph_from_truth(truth: np.ndarray, pixel_metres: tuple[float, float] = (1.0, 1.0)) -> RoadGraph:
     """From what `Labels.truth` gives, or any thin boolean image, with a pixel's height and width."""
     whole = Window.of_shape(truth.shape)
-    return graph_from_lines(in_metres(block_lines(truth, whole, whole), pixel_metres))
-
-
-def in_metres(lines: np.ndarray, pixel_metres: tuple[float, float]) -> np.ndarray:
-    return shapely.transform(lines, lambda points: points * pixel_metres[::-1])
+    lines = block_lines(truth, whole, whole)
+    return graph_from_lines(shapely.transform(lines, lambda points: points * pixel_metres[::-1]))
 
 
 def block_lines(truth: np.ndarray, around: Window, block: Window) -> np.ndarray:

@@ -7,6 +7,8 @@ from scipy.spatial import KDTree
 
 from boundreg_dask.tiling.windows import Window
 
+Tolerance = float | np.ndarray  # pixels; or down and across, where they are not square on the ground
+
 
 class Matches(NamedTuple):
     """The (row, column) pixels of both sides that lie in a block, and which of them have a partner."""
@@ -25,14 +27,19 @@ def pixels_of(mask: np.ndarray, window: Window) -> np.ndarray:
     return np.column_stack(np.divmod(np.flatnonzero(mask), mask.shape[1])) + window[:2]
 
 
-def match(truth: np.ndarray, found: np.ndarray, block: Window, tolerance: float) -> Matches:
+def match(truth: np.ndarray, found: np.ndarray, block: Window, tolerance: Tolerance) -> Matches:
     """Both sets of pixels must reach `tolerance` beyond the block, where the image does."""
     own_truth, own_found = truth[block.holds(truth)], found[block.holds(found)]
     return Matches(own_truth, _near(own_truth, found, tolerance), own_found, _near(own_found, truth, tolerance))
 
 
 def counts_by_threshold(
-    truth: np.ndarray, found: np.ndarray, strength: np.ndarray, thresholds: np.ndarray, block: Window, tolerance: float
+    truth: np.ndarray,
+    found: np.ndarray,
+    strength: np.ndarray,
+    thresholds: np.ndarray,
+    block: Window,
+    tolerance: Tolerance,
 ) -> np.ndarray:
     """The counts that `match` gives for the found pixels at or above each of the rising thresholds."""
     passed = np.searchsorted(thresholds, strength, side="right")
@@ -52,9 +59,10 @@ def counts_by_threshold(
     return np.column_stack([len(one) - np.bincount(one, minlength=len(thresholds) + 1).cumsum()[:-1] for one in kinds])
 
 
-def _near(points: np.ndarray, others: np.ndarray, tolerance: float) -> np.ndarray:
-    tree = KDTree(others, balanced_tree=False, compact_nodes=False)
-    return np.isfinite(tree.query(points, distance_upper_bound=tolerance + 1e-6)[0])
+def _near(points: np.ndarray, others: np.ndarray, tolerance: Tolerance) -> np.ndarray:
+    reach = tolerance + 1e-6
+    tree = KDTree(others / reach, balanced_tree=False, compact_nodes=False)
+    return np.isfinite(tree.query(points / reach, distance_upper_bound=1)[0])
 
 
 def rates(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ from affine import Affine
 from upath import UPath
 
 from boundreg_dask.evaluation.labelled_results import on_base_grid
-from boundreg_dask.evaluation.mask_lines import HALO, block_lines, in_metres
+from boundreg_dask.evaluation.mask_lines import HALO, block_lines
 from boundreg_dask.evaluation.network_pairs import Pair
 from boundreg_dask.evaluation.noding import graph_from_lines
 from boundreg_dask.evaluation.road_graph import RoadGraph
@@ -33,13 +33,15 @@ class Networks(NamedTuple):
     truth: np.ndarray
     proposal: np.ndarray
     ground: Any
-    pixel_metres: tuple[float, float]
+    base: Grid
 
-    def graphs(self) -> tuple[RoadGraph, RoadGraph]:
-        truth, proposal = (
-            graph_from_lines(in_metres(Area(self.ground).cut(lines), self.pixel_metres))
+    def graphs(self, planar: bool = False) -> tuple[RoadGraph, RoadGraph]:
+        """In ground metres. In `planar` ones, lines meet wherever they cross."""
+        sides = [
+            shapely.transform(Area(self.ground).cut(lines), self.base.to_ground)
             for lines in (self.truth, self.proposal)
-        )
+        ]
+        truth, proposal = (graph_from_lines(shapely.union_all(lines) if planar else lines) for lines in sides)
         return truth, proposal
 
 
@@ -101,4 +103,4 @@ def _joined(pair: Pair, sides: tuple[Labels, Labels], blocks: list[list[np.ndarr
     ground = (sides[0].area & Area(shapely.box(*pair.region.box))).geometry
     if len(unknown):
         ground -= shapely.union_all(unknown)
-    return Networks(lines[0], lines[1], ground, _base(pair).pixel_metres())
+    return Networks(lines[0], lines[1], ground, _base(pair))

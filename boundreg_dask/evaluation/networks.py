@@ -39,15 +39,19 @@ def evaluate_networks(
     pairs = find_pairs(root, labels, query, aoi)
     with scratch_folder(root, workers) as scratch:
         networks = read_networks(pairs, scratch, workers)
-    jobs = (job(_measure, networks=one, metric=metric, tolerance=tolerance) for one in networks)
-    measured, meetings = zip(*workers.run(jobs, len(pairs), "evaluating"), strict=True)
-    junctions, crossings = np.sum(meetings, axis=0)
-    if crossings > _USUAL_BRIDGES * junctions:
+
+    def measure(planar: bool) -> Any:
+        jobs = (job(_measure, networks=one, metric=metric, tolerance=tolerance, planar=planar) for one in networks)
+        return zip(*workers.run(jobs, len(pairs), "evaluating"), strict=True)
+
+    measured, meetings = measure(planar=False)
+    junctions, crossroads, crossings = np.sum(meetings, axis=0)
+    if crossings > max(_USUAL_BRIDGES * junctions, crossroads):
         log.warning(
-            "The labels cross without a shared vertex in %d places, which count as bridges. "
-            "If the roads meet there, split the lines at their crossings.",
+            "The labels cross without a shared vertex in %d places, too many to be bridges, so roads meet there.",
             crossings,
         )
+        measured, _ = measure(planar=True)
     figures = {pair.name: found for pair, found in zip(pairs, measured, strict=True) if found}
     if not figures:
         raise InputError(f"No labelled line lies in the part of {root} that was scored. Check the labels and --aoi.")
@@ -63,10 +67,12 @@ def evaluate_networks(
     return {**means, "images": len(figures), "tolerance": tolerance, "per_image": each}
 
 
-def _measure(networks: Networks, metric: str, tolerance: float) -> tuple[dict[str, float] | None, tuple[int, int]]:
+def _measure(
+    networks: Networks, metric: str, tolerance: float, planar: bool
+) -> tuple[dict[str, float] | None, tuple[int, ...]]:
     """The figures, unless nothing is labelled, and the truth's `meetings`."""
-    truth, proposal = networks.graphs()
+    truth, proposal = networks.graphs(planar)
     if not truth.length:
-        return None, (0, 0)
+        return None, (0, 0, 0)
     figures = METRICS[metric][0](truth, proposal, tolerance)
     return {metric: figures[0], **figures._asdict()}, truth.meetings()

@@ -67,11 +67,12 @@ class RoadGraph:
     def lines(self) -> np.ndarray:
         return shapely.linestrings(self.points, indices=self._edge_of_point) if self.length else np.empty(0, object)
 
-    def meetings(self) -> tuple[int, int]:
-        """How many junctions there are, and how many places where edges cross without one."""
+    def meetings(self) -> tuple[int, int, int]:
+        """How many junctions there are, how many of them are crossroads, and how often edges cross without one."""
         segments = self._segments[1]
         crossings = segments.query(segments.geometries, "crosses").shape[1] // 2
-        return int((np.bincount(self.ends.ravel()) > 2).sum()), crossings
+        degrees = np.bincount(self.ends.ravel())
+        return int((degrees > 2).sum()), int((degrees > 3).sum()), crossings
 
     @cached_property
     def _segments(self) -> tuple[np.ndarray, shapely.STRtree]:

@@ -59,12 +59,43 @@ class Grid:
             return np.hypot(*(ends - starts).T) * unit
         return np.asarray(geod.inv(*to_degrees(*starts.T.tolist()), *to_degrees(*ends.T.tolist()))[2])
 
+    @property
+    def centre(self) -> np.ndarray:
+        """As an array of one (x, y) position."""
+        return np.array([self.shape[::-1]]) / 2
+
     def pixel_metres(self) -> tuple[float, float]:
-        """A pixel's height and width on the ground, at the centre."""
-        centre = np.array([self.shape[::-1]] * 2) / 2
-        half_steps = np.array([[0, 0.5], [0.5, 0]])
-        height, width = self.metres_between(centre - half_steps, centre + half_steps)
+        """A pixel's height and width on the ground, at the centre. They change across a grid of many degrees."""
+        height, width = self.pixel_metres_at(self.centre)[0]
         return float(height), float(width)
+
+    def pixel_metres_at(self, points: np.ndarray) -> np.ndarray:
+        """A pixel's height and width on the ground, as a row for each (x, y) position."""
+        return np.column_stack([self._metres_across(points, step) for step in ((0, 1), (1, 0))])
+
+    def pixel_areas_at(self, points: np.ndarray) -> np.ndarray:
+        """In square metres. A pixel's corners need not be right angles on the ground."""
+        height, width, diagonal = (self._metres_across(points, step) for step in ((0, 1), (1, 0), (1, 1)))
+        return np.sqrt((height * width) ** 2 - ((diagonal**2 - height**2 - width**2) / 2) ** 2)
+
+    def _metres_across(self, points: np.ndarray, step: tuple[int, int]) -> np.ndarray:
+        half = np.divide(step, 2)
+        return self.metres_between(points - half, points + half)
+
+    def lengths(self, lines: np.ndarray) -> np.ndarray:
+        """In ground metres, of lines in pixels."""
+        points, owners = shapely.get_coordinates(lines, return_index=True)
+        joined = owners[:-1] == owners[1:]
+        return np.bincount(owners[1:][joined], self.metres_between(points[:-1][joined], points[1:][joined]), len(lines))
+
+    def to_ground(self, points: np.ndarray) -> np.ndarray:
+        """From pixels to a plane in metres, on which lengths are true to 0.1% within 500 km of the centre."""
+        _, geod, to_degrees = _geodesy(self.crs)
+        if self.stated_metres or geod is None:
+            return points * self.pixel_metres()[::-1]
+        centre, places = (to_degrees(*self.to_map(one).T.tolist()) for one in (self.centre, points))
+        azimuths, _, metres = geod.inv(*(degrees * len(points) for degrees in centre), *places)
+        return np.column_stack([np.sin(np.radians(azimuths)) * metres, -np.cos(np.radians(azimuths)) * metres])
 
     def part(self, window: Window) -> Grid:
         return replace(self, shape=window.shape, transform=self.transform @ Affine.translation(window.left, window.top))
@@ -93,6 +124,11 @@ class Grid:
     def from_json(cls, fields: dict[str, Any]) -> Grid:
         stated = fields["stated_metres"]
         return cls(tuple(fields["shape"]), Affine(*fields["transform"]), fields["crs"], stated and tuple(stated))
+
+
+def middles(geometries: np.ndarray) -> np.ndarray:
+    """The (x, y) of each one's centroid."""
+    return shapely.get_coordinates(shapely.centroid(geometries))
 
 
 def _applied(transform: Any, points: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from upath import UPath
 
 from boundreg_dask.errors import InputError
 from boundreg_dask.io.area import Area
-from boundreg_dask.io.grid import Grid, same_crs
+from boundreg_dask.io.grid import Grid, middles, same_crs
 from boundreg_dask.io.ingest import with_cheap_windows
 from boundreg_dask.io.labels import UNLABELLED, Labels, RasterLabels, Task, VectorLabels
 from boundreg_dask.io.mask_labels import count_values, find_rules, nodata_of, without_nodata
@@ -85,7 +85,9 @@ def _place_vectors(vectors: Vectors, base: Grid, task: Task, aoi: Area) -> Vecto
     geometries, widths = vectors.on(base, margin=_GAP)
     if aoi.geometry is None:
         aoi = Area(_labelled_extent(geometries))
-    widths = np.nan_to_num(widths / np.mean(base.pixel_metres()), nan=1).round().clip(1, UNLABELLED - 1)
+    stated = np.isfinite(widths)
+    widths[stated] /= base.pixel_metres_at(middles(geometries[stated])).mean(axis=1)
+    widths = np.nan_to_num(widths, nan=1).round().clip(1, UNLABELLED - 1)
     return VectorLabels(
         extent=base.window, area=aoi, geometries=geometries, widths=widths, outlines=task == "boundaries"
     )

@@ -1,6 +1,6 @@
 """Dropping short dead ends and small pieces from a whole network, and simplifying its edges."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import shapely
@@ -28,7 +28,8 @@ def without_short(edges: Iterable[Edge], min_length: float) -> Iterator[Edge]:
     )
 
 
-def simplified(edges: Iterable[Edge], tolerance: float) -> Iterator[Edge]:
+def simplified(edges: Iterable[Edge], tolerance_at: Callable[[np.ndarray], float]) -> Iterator[Edge]:
     """Ends stay where they are, rings stay rings, and `length` remains that of the traced line."""
     for edge in edges:
-        yield edge._replace(points=shapely.get_coordinates(shapely.linestrings(edge.points).simplify(tolerance)))
+        line = shapely.linestrings(edge.points).simplify(tolerance_at(edge.points[:1]))
+        yield edge._replace(points=shapely.get_coordinates(line))

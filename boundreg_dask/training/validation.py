@@ -108,11 +108,11 @@ def _misses(check: Check, threshold: float, count: int) -> list[Miss]:
 
     cells = sorted(check.window.scale(2).tiles(_MISS_SIDE), key=lambda cell: -sum(map(len, within(cell)[1:])))
     example, misses = check.example, []
-    metres = float(np.mean(example.base.pixel_metres()))
     for cell in cells[:count]:
         agreed, false, missed = within(cell)
         if len(false) + len(missed):
-            x, y = example.base.to_map(np.array([[cell.left + cell.right, cell.top + cell.bottom]]) / 2)[0]
+            x, y = example.base.to_map(middle := np.array([[cell.left + cell.right, cell.top + cell.bottom]]) / 2)[0]
+            metres = float(example.base.pixel_metres_at(middle).mean())
             picture = miss_picture(example.image.read(cell)[0], agreed, false, missed)
             misses.append(
                 Miss(

@@ -399,13 +399,21 @@ def test_bad_input_is_named(tmp_path):
             evaluate(*arguments, **options)
 
 
-def test_labels_that_were_never_noded_are_remarked_on(tmp_path, caplog):
+def test_labels_that_were_never_noded_meet_where_they_cross(tmp_path, caplog):
     crossing = [line((0, 100), (300, 100)), line((80, 0), (80, 200)), line((200, 0), (200, 200))]
     noded = write_vectors(tmp_path / "noded.gpkg", shapely.get_parts(shapely.union_all(crossing)))
     assert evaluate(noded, noded)["apls"] == 1
     assert "shared vertex" not in caplog.text
-    assert evaluate(noded, write_vectors(tmp_path / "drawn.gpkg", crossing))["apls"] < 0.7
+    drawn = write_vectors(tmp_path / "drawn.gpkg", crossing)
+    assert evaluate(noded, drawn)["apls"] == evaluate(drawn, drawn)["apls"] == 1
     assert "without a shared vertex in 2 places" in caplog.text
+
+
+def test_a_bridge_among_noded_labels_stays_a_bridge(tmp_path):
+    streets = shapely.get_parts(shapely.union_all([line((0, 100), (300, 100)), line((80, 0), (80, 200))]))
+    bridged = [*streets, line((200, 0), (200, 200))]
+    joined = write_vectors(tmp_path / "joined.gpkg", shapely.get_parts(shapely.union_all(bridged)))
+    assert evaluate(joined, write_vectors(tmp_path / "bridged.gpkg", bridged))["apls"] < 0.9
 
 
 def test_the_drawn_labels_meet_where_their_roads_cross(model, tmp_path):
