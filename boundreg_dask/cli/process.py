@@ -7,6 +7,7 @@ import logging
 import os
 import platform
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -68,7 +69,9 @@ class Commands(click.Group):
             return super().invoke(context)
         except InputError as error:
             raise _BadInput(str(error)) from None
-        except BrokenPipeError:
+        except click.UsageError as error:
+            raise click.UsageError(redact(error.format_message()), error.ctx) from None
+        except (BrokenPipeError, click.ClickException, click.exceptions.Exit, click.Abort):
             raise
         except OSError as error:
             remedy = "Check the disk's space and permissions; the same command then does what is left."
@@ -79,9 +82,13 @@ class Commands(click.Group):
             click.echo("\nStopped. The same command does what is left.", err=True)
             context.exit(130)
         except Exception as error:
-            if not type(error).__module__.startswith("botocore"):  # which is there only with the `s3` extra
-                raise
-            raise _BadInput(f"S3 failed: {redact(error)}. Check the credentials and AWS_ENDPOINT_URL.") from None
+            library = type(error).__module__.partition(".")[0]  # these are there only with the `s3` extra
+            if library == "botocore":
+                raise _BadInput(f"S3 failed: {redact(error)}. Check the credentials and the endpoint.") from None
+            if library == "aiohttp":
+                raise _BadInput(f"A download failed: {redact(error)}. The same command does what is left.") from None
+            click.echo(redact(traceback.format_exc()), err=True, nl=False)
+            context.exit(1)
         finally:
             log.removeHandler(messages)
 

@@ -23,7 +23,7 @@ from boundreg_dask.io.network_exports import claim_export, export_crs, export_ne
 from boundreg_dask.io.network_file import network_tables
 from boundreg_dask.io.results import find_results
 from boundreg_dask.io.score_store import ScoreStore
-from boundreg_dask.io.stores import damage_reported
+from boundreg_dask.io.stores import damage_reported, store_to_read
 from boundreg_dask.lines.joining import Edge
 from boundreg_dask.lines.tidying import simplified, without_short
 from boundreg_dask.tiling.windows import Window
@@ -68,7 +68,7 @@ def stored_area(attributes: Any) -> Area:
 def _open_scores(path: UPath, resolution: float) -> tuple[ScoreStore, Tracer | None, Area]:
     remedy = "Run the image again with --overwrite."
     with damage_reported(str(path), remedy):
-        group: Any = zarr.open_group(str(path), mode="r")
+        group: Any = zarr.open_group(store_to_read(path), mode="r")
         rows, columns, radii = (group[name][:] for name in ("row", "column", "radius"))
     extent = Window(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
     try:

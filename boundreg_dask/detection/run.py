@@ -23,17 +23,18 @@ from boundreg_dask.detection.run_options import RunOptions, disk_bytes, plan_sce
 from boundreg_dask.detection.scene import Scene, overlapping, scene_for, tell
 from boundreg_dask.detection.scoring import occupied, scaled_image, score_scene, stored_arrays
 from boundreg_dask.detection.surface import BLOCK, held_if_one_block
-from boundreg_dask.errors import InputError, redact
+from boundreg_dask.errors import redact
+from boundreg_dask.io.chunk_index import write_chunk_index
 from boundreg_dask.io.decoded import decoded_if_small
 from boundreg_dask.io.geopackage import write_geopackage
 from boundreg_dask.io.images import check_distinct_stems, stem
-from boundreg_dask.io.ingest import with_cheap_windows
+from boundreg_dask.io.ingest import input_files, with_cheap_windows
 from boundreg_dask.io.mosaic import Mosaic
 from boundreg_dask.io.network_file import write_network
 from boundreg_dask.io.output_folder import UNFINISHED, Order, Workspace, output_folder
 from boundreg_dask.io.score_store import ScoreStore
 from boundreg_dask.io.source import Source
-from boundreg_dask.io.storage import remove, require_space, write_whole
+from boundreg_dask.io.storage import check_inputs_are_safe, remove, require_space, to_share, write_whole
 from boundreg_dask.io.stores import DamagedStore
 from boundreg_dask.io.vectors import read_aoi
 from boundreg_dask.report.run_report import write_run_report
@@ -54,7 +55,8 @@ def run_images(
     check_distinct_stems([scene.source for scene in scenes])
     destinations = [root / stem(scene.source) if by_stem else root for scene in scenes]
     orders = [_order(scene, destination, options) for scene, destination in zip(scenes, destinations, strict=True)]
-    _check_inputs_are_safe([aoi.name] if aoi else [], scenes, orders)
+    read = [file for source in sources for file in input_files(source)] + ([aoi.name] if aoi else [])
+    check_inputs_are_safe(read, [root / UNFINISHED, *(path for order in orders for path in order.in_the_way())])
 
     memory, threads = workers.memory_per_thread(), workers.threads
     plans = [plan_scene(model, scene, options, memory, 1) for scene in scenes]
@@ -75,7 +77,7 @@ def run_images(
     model_digest = digest(model)
     with output_folder(root, orders, _job_identity(model_digest, by_stem, options), options.overwrite) as spaces:
         inputs = scenes[0].source.paths() + scenes[-1].source.paths()
-        workers.check([*inputs, str(root / UNFINISHED / "job.json")])
+        workers.check(to_share(*inputs, root / UNFINISHED / "job.json"))
         runs = [SceneRun(*parts, options, model_digest) for parts in zip(scenes, plans, spaces, strict=True)]
         notes = []
         if small:
@@ -100,12 +102,6 @@ def _order(scene: Scene, destination: UPath, options: RunOptions) -> Order:
     image = scene.source.identity() + ("" if scene.area.geometry is None else scene.area.geometry.wkb_hex)
     names = options.file_names(OutputGrid.of(scene, options.out_res))
     return Order(destination, names, hashlib.sha256(image.encode()).hexdigest())
-
-
-def _check_inputs_are_safe(others: Sequence[str], scenes: Sequence[Scene], orders: Sequence[Order]) -> None:
-    inputs = {*others, *(path for scene in scenes for path in scene.source.paths())}
-    if clash := inputs.intersection(str(path) for order in orders for path in order.in_the_way()):
-        raise InputError(f"{clash.pop()} is an input, and would be replaced by a result. Choose another folder.")
 
 
 def _job_identity(model_digest: str, by_stem: bool, options: RunOptions) -> dict[str, str]:
@@ -138,7 +134,7 @@ class SceneRun:
     def complete(self, model: Model, workers: Workers) -> tuple[str, str] | None:
         """Returns a note on how the image's values were scaled, if there is one."""
         note, out = None, OutputGrid.of(self.scene, self.options.out_res)
-        if not self.space.reached("built"):
+        if not self.space.is_built():
             self.space.clear_drafts()
             try:
                 note = self._build(model, out, workers)
@@ -146,7 +142,7 @@ class SceneRun:
                 log.warning("A stored chunk is damaged; what it held is made again.")
                 remove(self.space.folder / "copies")
                 note = self._build(model, out, workers)
-            self.space.mark("built")
+            self.space.mark_built()
         self.space.publish()
         return (self.scene.source.name, note) if note else None
 
@@ -169,6 +165,7 @@ class SceneRun:
         with _timed(timings, "scoring"):
             marks = self.space.folder / "tiles"
             preview = score_scene(model, scene, image, plan, store, marks, "stages" in options.outputs, workers)
+            write_chunk_index(store.path)
         scores = store if workers.client else held_if_one_block(store)
         lines = staged / "lines.gpkg"
         if {"lines", "report"} & set(options.outputs) and not lines.exists():

@@ -37,7 +37,7 @@ def evaluate_bsds(
         )
     levels = even_thresholds(thresholds)
     pairs = _pair(find_maps(root), locate(labels))
-    workers.check([str(path) for path in pairs[0]])
+    workers.check(pairs[0])
     jobs = (job(_count_image, found=found, truth=truth, levels=levels, tolerance=tolerance) for found, truth in pairs)
     counts = np.array(workers.run(jobs, len(pairs), "evaluating"))
     _, labelled, _, detected = counts.sum(axis=(0, 1))

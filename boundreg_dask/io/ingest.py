@@ -8,12 +8,24 @@ import numpy as np
 from upath import UPath
 
 from boundreg_dask.errors import InputError
+from boundreg_dask.io.chunk_index import write_chunk_index
 from boundreg_dask.io.grid import stated_attribute
-from boundreg_dask.io.locks import locked
+from boundreg_dask.io.locks import empty, locked
 from boundreg_dask.io.mosaic import Mosaic
 from boundreg_dask.io.raster_file import RasterFile, opened
 from boundreg_dask.io.source import ReadOptions, Source
-from boundreg_dask.io.storage import PathLike, claim, is_local, locate, move, remove, require_space, write_whole
+from boundreg_dask.io.storage import (
+    PathLike,
+    check_inputs_are_safe,
+    claim,
+    is_local,
+    locate,
+    move,
+    remove,
+    require_space,
+    to_share,
+    write_whole,
+)
 from boundreg_dask.io.stores import add_raster, consolidate, create_group, open_array
 from boundreg_dask.tiling.windows import Window
 from boundreg_dask.tiling.workers import Workers, job
@@ -29,23 +41,35 @@ def ingest_to(source: Source, out: PathLike, overwrite: bool, workers: Workers) 
     path = claim(out, overwrite)
     if path.is_dir() and any(path.iterdir()) and not any((path / name).exists() for name in ("zarr.json", ".zgroup")):
         raise InputError(f"{path} is a folder that holds no zarr store. Choose another name.")
+    check_inputs_are_safe(input_files(source), [path])
     require_space(path, _raw_bytes(source), "Free some, or choose another disk.")
     work = path.with_name(f".{path.name}.unfinished")
     with locked(work, path):
         try:
             write_whole(work / "started", b"")
-            workers.check([*source.paths(), str(work / "started")])
+            workers.check(to_share(*source.paths(), work / "started"))
             _ingest(source, work / "new.zarr", workers)
         except BaseException:
             if not (work / "old.zarr").exists():  # half a copy is of no use to the next attempt
-                remove(work)
+                empty(work)
             raise
         if path.exists():
             remove(work / "old.zarr")
-            move(path, work / "old.zarr") if is_local(path) else remove(path)
+            if is_local(path):
+                move(path, work / "old.zarr")
+            else:
+                remove(path / "zarr.json")  # first, so that what is half deleted does not open
+                remove(path)
         move(work / "new.zarr", path)
-    remove(work)
+        empty(work)
     return path
+
+
+def input_files(source: Source) -> list[Any]:
+    """Every file and store that an image is read from."""
+    if isinstance(source, Mosaic):
+        return [file for member in source.members for file in input_files(member)]
+    return list(source.files if isinstance(source, RasterFile) else source.paths())
 
 
 def _ingest(source: Source, path: UPath, workers: Workers) -> None:
@@ -69,6 +93,7 @@ def _ingest(source: Source, path: UPath, workers: Workers) -> None:
         batches = [strips] if source.access == "stream" else [[strip] for strip in strips]
     jobs = (job(_copy, source=source.part(batch[0]), windows=batch, path=path) for batch in batches)
     workers.run(jobs, len(batches), "copying to zarr")
+    write_chunk_index(path)
     consolidate(path)
 
 

@@ -4,23 +4,23 @@ import json
 import logging
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from upath import UPath
 
 from boundreg_dask.errors import InputError
-from boundreg_dask.io.locks import LOCK_NAME, locked
-from boundreg_dask.io.records import is_result
-from boundreg_dask.io.storage import DRAFT_PREFIX, is_local, move, remove, write_whole
+from boundreg_dask.io.locks import Lease, empty, locked
+from boundreg_dask.io.records import is_only_result, is_result
+from boundreg_dask.io.storage import DRAFT_PREFIX, check_writable, is_local, move, remove, write_whole
 
 log = logging.getLogger(__name__)
 UNFINISHED = ".unfinished"
 RASTERS = ("score", "ridges", "radius", "mask")
 _RASTER_FILES = [name + suffix for suffix in (".blocks", ".tif", ".vrt") for name in RASTERS]
 RESULTS = ("scores.zarr", *_RASTER_FILES, "lines.gpkg", "regions.gpkg", "report.html")
-_SIDECARS = (".aux.xml", ".ovr", "-wal", "-shm")
+_SIDECARS = (".aux.xml", ".ovr", ".msk", "-wal", "-shm", "-journal")
 
 
 class Order(NamedTuple):
@@ -32,15 +32,29 @@ class Order(NamedTuple):
 
     def in_the_way(self) -> list[UPath]:
         """Earlier results, and whatever else has a name that this order needs."""
-        return [path for path in present(self.destination, RESULTS) if path.name in self.names or is_result(path)]
+        found = present(self.destination, RESULTS)
+        return [path for path in found if path.name in self.names or is_only_result(path)]
+
+
+def _check_replaceable(paths: Sequence[UPath]) -> None:
+    for path in paths:
+        if not is_only_result(path):
+            raise InputError(
+                f"{path} exists, and is not a result of boundreg-dask or has been added to, so even --overwrite "
+                "leaves it alone. Move it, or choose another folder."
+            )
 
 
 @dataclass(frozen=True)
 class Workspace:
-    """Where one scene's results are built."""
+    """Where one scene's results are built. Its marks say how far that has come.
+
+    "built": the results are staged. "replacing": what is in their way has been found to be ours. "cleared": it is gone.
+    """
 
     folder: UPath
     order: Order
+    lease: Lease | None = None
 
     @property
     def staged(self) -> UPath:
@@ -48,13 +62,33 @@ class Workspace:
 
     @property
     def begun(self) -> bool:
-        return self.folder.exists() and any(any(self.folder.glob(pattern)) for pattern in ("*.mark", "tiles/*.npz"))
+        names = (*_listing(self.folder), *_listing(self.folder / "tiles"))
+        return any(name.endswith((".mark", ".npz")) for name in names)
 
     def reached(self, step: str) -> bool:
         return (self.folder / f"{step}.mark").exists()
 
-    def mark(self, step: str) -> None:
-        write_whole(self.folder / f"{step}.mark", b"")
+    def mark(self, step: str, content: bytes = b"") -> None:
+        write_whole(self.folder / f"{step}.mark", content)
+
+    def mark_built(self) -> None:
+        staged = [path.name for path in present(self.staged, self.order.names)]
+        # An image that is all masked has no blocks.
+        if lost := [name for name in self.order.names if name not in staged and not name.endswith(".blocks")]:
+            remove(self.folder / "rasters.mark")
+            raise InputError(f"{self.staged / lost[0]} was deleted during the run. Run the same command again.")
+        self.mark("built", json.dumps(staged).encode())
+
+    def is_built(self) -> bool:
+        """If a result has been deleted since, the marks that vouch for it are taken back."""
+        if not self.reached("built"):
+            return False
+        found = _listing(self.staged) | (_listing(self.order.destination) if self.reached("cleared") else set())
+        if found.issuperset(json.loads((self.folder / "built.mark").read_bytes())):
+            return True
+        for step in ("rasters", "cleared", "built"):
+            remove(self.folder / f"{step}.mark")
+        return False
 
     def clear_drafts(self) -> None:
         """A killed writer leaves large scratch files."""
@@ -62,27 +96,49 @@ class Workspace:
             for draft in [*self.staged.glob(f"{DRAFT_PREFIX}*"), *self.staged.glob(f"*.blocks/{DRAFT_PREFIX}*")]:
                 remove(draft)
 
+    def check_way(self) -> list[UPath]:
+        """What publishing replaces, once it is sure that none of it is the user's."""
+        earlier = self.order.in_the_way()
+        # A folder that we were cut short in deleting or copying has no record to know it by.
+        unsure = (".zarr", ".blocks") if self.reached("replacing") else ()
+        _check_replaceable([path for path in earlier if path.suffix not in unsure])
+        return earlier
+
     def publish(self) -> None:
         """Replace any earlier results with the staged ones. If this is cut short, it can be called again."""
+        if self.lease:
+            self.lease.confirm()
         destination = self.order.destination
-        if not self.reached("cleared"):
-            earlier = self.order.in_the_way()
-            for old in present(destination, [path.name + suffix for path in earlier for suffix in _SIDECARS]) + earlier:
-                if is_local(old):  # a rename, so that nothing half-deleted keeps a result's name
-                    move(old, self.folder / "replaced" / uuid.uuid4().hex)
-                else:
-                    remove(old / "zarr.json")
-                    remove(old)
-            self.mark("cleared")
-        for staged in present(self.staged, [name for name in RESULTS if name in self.order.names]):
-            move(staged, destination / staged.name)
+        staged = present(self.staged, [name for name in RESULTS if name in self.order.names])
+        if self.reached("cleared"):
+            files = [path.name for path in staged if path.suffix not in (".zarr", ".blocks")]
+            _check_replaceable(present(destination, files))
+        else:
+            self._clear(self.check_way())
+        for path in staged:
+            move(path, destination / path.name)
         for part in self.folder.iterdir():
             if part.suffix != ".mark":
                 remove(part)
 
+    def _clear(self, earlier: list[UPath]) -> None:
+        self.mark("replacing")
+        sidecars = present(self.order.destination, [path.name + suffix for path in earlier for suffix in _SIDECARS])
+        for old in sidecars + earlier:
+            if is_local(old):  # a rename, so that nothing half-deleted keeps a result's name
+                move(old, self.folder / "replaced" / uuid.uuid4().hex)
+            else:
+                remove(old / "zarr.json")
+                remove(old)
+        self.mark("cleared")
+
+
+def _listing(folder: UPath) -> set[str]:
+    return {path.name for path in folder.iterdir()} if folder.is_dir() else set()
+
 
 def present(folder: UPath, names: Sequence[str]) -> list[UPath]:
-    found = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
+    found = _listing(folder)
     return [folder / name for name in names if name in found]
 
 
@@ -91,6 +147,7 @@ def output_folder(
     root: UPath, orders: Sequence[Order], job: dict[str, str], overwrite: bool
 ) -> Iterator[list[Workspace]]:
     """A workspace for each order. `job` holds all else that the results depend on, by what users call it."""
+    check_writable(root)
     for folder in (root, *(order.destination for order in orders)):
         if folder.is_file():
             raise InputError(f"{folder} is a file. Name a folder for the results.")
@@ -98,9 +155,9 @@ def output_folder(
         raise InputError(f"{root} holds the results of a single image. Choose another folder for those of several.")
     unfinished = root / UNFINISHED
     record = unfinished / "job.json"
-    with locked(unfinished, root):
+    with locked(unfinished, root) as lease:
         try:
-            spaces = _start(root, record, orders, job, overwrite)
+            spaces = _start(root, record, orders, job, overwrite, lease)
             try:
                 yield spaces
             except InputError:
@@ -111,15 +168,11 @@ def output_folder(
             remove(record)
         finally:
             if not record.exists():
-                _empty(unfinished)
-                remove(unfinished / LOCK_NAME)
-                if is_local(root):
-                    with suppress(OSError):  # the next job may have moved in already
-                        unfinished.rmdir()
+                empty(unfinished)
 
 
 def _start(
-    root: UPath, record: UPath, orders: Sequence[Order], job: dict[str, str], overwrite: bool
+    root: UPath, record: UPath, orders: Sequence[Order], job: dict[str, str], overwrite: bool, lease: Lease | None
 ) -> list[Workspace]:
     """Each scene is built under a random name, safe from the stragglers of a killed job.
 
@@ -136,7 +189,7 @@ def _start(
                 reworked = True
             name = uuid.uuid4().hex[:12]
         scenes[place] = order.image, name
-        spaces.append(Workspace(record.parent / name, order))
+        spaces.append(Workspace(record.parent / name, order, lease))
     changed += ["image or area"] * reworked
     if changed and not overwrite:
         raise InputError(
@@ -144,17 +197,10 @@ def _start(
             "first command to finish it, or add --overwrite to discard it."
         )
     for space in spaces:
-        if not overwrite and not space.reached("cleared") and (existing := space.order.in_the_way()):
+        if not space.reached("replacing") and (existing := space.check_way()) and not overwrite:
             raise InputError(f"{existing[0]} exists. Add --overwrite to replace the results in its folder.")
     if any(space.begun for space in spaces):
         log.warning("Going on with the unfinished run in %s.", root)
     write_whole(record, json.dumps(job | {"scenes": scenes}).encode())
-    _empty(record.parent, record.name, *(space.folder.name for space in spaces))
+    empty(record.parent, record.name, *(space.folder.name for space in spaces))
     return spaces
-
-
-def _empty(unfinished: UPath, *kept: str) -> None:
-    spared = {LOCK_NAME, *kept}
-    for path in list(unfinished.iterdir()):
-        if path.name not in spared:
-            remove(path)

@@ -27,8 +27,20 @@ def record_of(path: UPath) -> dict[str, Any] | None:
     return None
 
 
+def is_only_result(path: UPath) -> bool:
+    """Whether deleting it loses nothing of the user's: a GIS can add layers to our GeoPackage."""
+    if not is_result(path):
+        return False
+    if path.suffix != ".gpkg":
+        return True
+    import pyogrio
+
+    with to_read(path) as local:
+        return set(pyogrio.list_layers(local)[:, 0]) <= {path.stem, "nodes", "layer_styles"}
+
+
 def is_result(path: UPath) -> bool:
-    if path.suffix == ".html":
+    if path.suffix == ".html" and path.is_file():
         with path.open("rb") as page:
             return b"boundreg-dask</title>" in page.read(4096)
     return record_of(path.with_suffix(".vrt") if path.suffix == ".blocks" else path) is not None

@@ -8,7 +8,15 @@ import numpy as np
 from upath import UPath
 
 from boundreg_dask.io.grid import Grid
-from boundreg_dask.io.stores import DamagedStore, add_raster, consolidate, create_group, damage_reported, open_array
+from boundreg_dask.io.stores import (
+    DamagedStore,
+    add_raster,
+    consolidate,
+    create_group,
+    damage_reported,
+    open_array,
+    read_array,
+)
 from boundreg_dask.tiling.windows import Window
 
 FORMAT = 1
@@ -58,6 +66,7 @@ class ScoreStore:
         consolidate(self.path)
 
     def array(self, name: str = "score") -> Any:
+        """To write to."""
         with self._watched():
             return open_array(self.path, name)
 
@@ -72,7 +81,7 @@ class ScoreStore:
 
     def read(self, window: Window, name: str = "score") -> np.ndarray:
         with self._watched():
-            return self.array(name)[self.place(window)]
+            return read_array(self.path, name)[self.place(window)]
 
     def _watched(self) -> Any:
-        return damage_reported(str(self.path), "Run the same command again to redo what is damaged.")
+        return damage_reported(str(self.path), "Run the image again, with --overwrite if its run had finished.")

@@ -3,38 +3,50 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import rasterio
+import rasterio.env
+import rasterio.session
 from upath import UPath
 
 from boundreg_dask.errors import InputError
+from boundreg_dask.io import gdal_cache
+from boundreg_dask.io.remote_path import RemotePath
+from boundreg_dask.tiling.guard import check_guards
 
 PathLike = str | os.PathLike[str] | UPath
 DRAFT_PREFIX = ".draft-"
-_GDAL_PREFIXES = {"s3": "/vsis3/", "http": "/vsicurl/http://", "https": "/vsicurl/https://"}
+_WEB = ("http", "https")
 
 
 def locate(path: PathLike) -> UPath:
     """An absolute path, which means the same to a worker with another current folder."""
     text = str(path)
     if "://" not in text:
-        return UPath(Path(text).expanduser().absolute())
-    if urlsplit(text).scheme not in _GDAL_PREFIXES:
+        return UPath(Path(os.path.expanduser(text)).absolute())  # noqa: PTH111  (Path's refuses ~draft.tif)
+    gdal_cache.expire()
+    if isinstance(path, RemotePath):
+        return path
+    url = urlsplit(text)
+    if url.scheme not in ("s3", *_WEB):
         raise InputError(f"{text}: only local paths, s3:// and https:// can be opened. Copy it to one of those.")
-    if text.startswith("s3://") and "@" in urlsplit(text).netloc:
+    if url.scheme == "s3" and {"@", ":"} & set(url.netloc):
         raise InputError(f"{text}: give S3 credentials in the environment or in ~/.aws, not in the URL.")
     try:
-        # Other processes write to the same folders, so a cached listing would soon be wrong.
-        located = UPath(text, use_listings_cache=False)
-        located.fs  # noqa: B018
+        if url.scheme == "s3":
+            from boundreg_dask.io.s3 import BucketPath
+
+            return BucketPath(text)
+        from boundreg_dask.io.web import WebPath, bare
+
+        return WebPath(bare(text), signed=text)
     except ImportError as error:
         raise InputError(f"{text}: remote storage needs the package's `s3` extra. Install it.") from error
-    return located
 
 
 def is_local(path: UPath) -> bool:
@@ -42,19 +54,22 @@ def is_local(path: UPath) -> bool:
 
 
 def gdal_path(path: UPath) -> str:
-    return str(path) if is_local(path) else _GDAL_PREFIXES[path.protocol] + str(path).split("://", 1)[1]
+    """The name under which GDAL finds the file as it is now. It adds the file's credentials to `gdal_settings`."""
+    if not isinstance(path, RemotePath):
+        return str(path)
+    gdal_cache.empty_if_expired()
+    if rasterio.env.hasenv():
+        rasterio.env.setenv(**path.gdal_options())
+    return path.gdal_name()
 
 
 def gdal_settings(**options: Any) -> rasterio.Env:
-    """GDAL's settings for one task. It is told the S3 endpoint that fsspec takes from the environment."""
+    """GDAL's settings for one task."""
     # Listing a folder of thousands of tiles at every open is slower than asking for each sidecar by name.
     options["GDAL_DISABLE_READDIR_ON_OPEN"] = "TRUE"
     options["GDAL_PNG_WHOLE_IMAGE_OPTIM"] = "NO"  # that shortcut reads a truncated file without complaint
     options |= {"GDAL_HTTP_MAX_RETRY": 4, "GDAL_HTTP_RETRY_DELAY": 1, "GDAL_HTTP_TIMEOUT": 300}
-    if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):
-        url = urlsplit(endpoint)
-        options |= {"AWS_S3_ENDPOINT": url.netloc, "AWS_HTTPS": url.scheme == "https", "AWS_VIRTUAL_HOSTING": False}
-    return rasterio.Env(**options)
+    return rasterio.Env(rasterio.session.DummySession(), **options)  # or rasterio would look for credentials too
 
 
 def exists(path: UPath) -> bool:
@@ -68,13 +83,44 @@ def exists(path: UPath) -> bool:
 
 def stamp(path: UPath) -> str:
     """Text that changes when the file does."""
-    details = path.fs.info(path.path if is_local(path) else str(path))
-    return f"{path.name}:{details.get('size')}:{details.get('ETag') or details.get('mtime')}"
+    if isinstance(path, RemotePath):
+        return f"{path.name}:{path.version()}"
+    details = path.stat()
+    return f"{path.name}:{details.st_size}:{details.st_mtime}"
+
+
+def check_inputs_are_safe(inputs: Iterable[PathLike], replaced: Iterable[UPath]) -> None:
+    """Refuse to replace an input, or a folder that holds one, however the two are spelled."""
+    doomed = {_identity(path) for path in replaced if path.exists()}
+    if not doomed:
+        return
+    for path in map(locate, inputs):
+        real = path.resolve() if is_local(path) else path
+        if (not is_local(real) or real.exists()) and doomed & set(map(_identity, (real, *real.parents))):
+            raise InputError(f"{path} is an input, and would be replaced by a result. Write the result elsewhere.")
+
+
+def _identity(path: UPath) -> object:
+    if not is_local(path):
+        return str(path).rstrip("/")
+    details = path.stat()
+    return (details.st_dev, details.st_ino) if details.st_ino else path.resolve()  # some shares number no files
+
+
+def to_share(*paths: PathLike) -> list[UPath]:
+    """Those of the paths that a worker may lack. A URL is the same to all, and as text has lost its signature."""
+    return [path for path in map(locate, paths) if path.protocol not in _WEB]
+
+
+def check_writable(path: UPath) -> None:
+    if path.protocol in _WEB:
+        raise InputError(f"{path} can only be read. Write to a local path, or to s3://.")
 
 
 def claim(path: PathLike, overwrite: bool) -> UPath:
     """Where a file is to be written, once it is sure that it may and can be."""
     located = locate(path)
+    check_writable(located)
     if located.is_dir() and located.suffix != ".zarr":
         raise InputError(f"{located} is a folder. Name a file to write.")
     if located.exists() and not overwrite:
@@ -94,6 +140,7 @@ def write_whole(path: UPath, content: bytes) -> None:
 
 
 def _deliver(draft: Path, path: UPath) -> None:
+    check_guards()
     if is_local(path):
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
@@ -115,22 +162,28 @@ def drafting(path: UPath) -> Iterator[Path]:
 
 def move(source: UPath, target: UPath) -> None:
     """Move a file or a folder. If this is cut short, it can be called again."""
+    check_guards()
     if is_local(source):
         target.parent.mkdir(parents=True, exist_ok=True)
         Path(str(source)).replace(str(target))
         return
     # Object storage cannot rename. A store opens only once its own zarr.json is there, so that goes last.
-    names = [name.removeprefix(source.path) for name in source.fs.find(source.path)]
+    names = [name.removeprefix(source.path) for name in source.fs.find(source.path) if name[-1] != "/"]
     for batch in ([name for name in names if name != "/zarr.json"], [name for name in names if name == "/zarr.json"]):
         if batch:
-            source.fs.copy([source.path + name for name in batch], [target.path + name for name in batch])
+            source.fs.copy(
+                [source.path + name for name in batch], [target.path + name for name in batch], on_error="raise"
+            )
     remove(source)
 
 
 def remove(path: UPath) -> None:
+    check_guards()
     with suppress(FileNotFoundError):
         if not is_local(path):
             path.fs.rm(path.path, recursive=True)
+            if path.fs.find(path.path):  # s3fs passes over the keys that it may not delete
+                raise PermissionError(f"{path} could not be deleted")
         elif path.is_dir() and not path.is_symlink():
             shutil.rmtree(str(path))
         else:

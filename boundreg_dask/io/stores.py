@@ -9,10 +9,26 @@ import numpy as np
 import zarr
 from upath import UPath
 from zarr.codecs import ZstdCodec
+from zarr.storage import FsspecStore, LocalStore
 
 from boundreg_dask.errors import InputError
+from boundreg_dask.io.chunk_index import IndexedStore
 from boundreg_dask.io.grid import Grid
+from boundreg_dask.io.storage import is_local
 from boundreg_dask.tiling.windows import Window
+
+
+def store_to_write(path: UPath) -> Any:
+    """zarr's store at a path. Given the path as text, zarr would make a filesystem without our settings."""
+    if is_local(path):
+        return LocalStore(str(path))
+    files = type(path.fs)(*path.fs.storage_args, **path.fs.storage_options, asynchronous=True)
+    return FsspecStore(files, path=path.path.rstrip("/"))
+
+
+def store_to_read(path: UPath) -> Any:
+    """The same, for zarr or xarray to read. It notices a lost chunk in a store that we wrote."""
+    return IndexedStore(store_to_write(path).with_read_only(True))
 
 
 def grid_coordinates(
@@ -37,7 +53,7 @@ def grid_coordinates(
 
 
 def create_group(path: UPath, grid: Grid, attributes: dict[str, Any], window: Window | None = None) -> Any:
-    group = zarr.create_group(str(path), overwrite=True, attributes=attributes)
+    group = zarr.create_group(store_to_write(path), overwrite=True, attributes=attributes)
     for name, (dimensions, values, details) in grid_coordinates(grid, window).items():
         group.create_array(name, data=values, chunks=values.shape, dimension_names=dimensions, attributes=details)
     return group
@@ -64,11 +80,15 @@ def add_raster(
 def consolidate(path: UPath) -> None:
     # xarray looks for this index, and zarr warns that its format 3 does not define it.
     warnings.filterwarnings("ignore", message="Consolidated metadata is currently not part")
-    zarr.consolidate_metadata(str(path))
+    zarr.consolidate_metadata(store_to_write(path))
 
 
 def open_array(path: UPath, name: str) -> Any:
-    return zarr.open_array(str(path / name), mode="r+", zarr_format=3)
+    return zarr.open_array(store_to_write(path), path=name, mode="r+", zarr_format=3)
+
+
+def read_array(path: UPath, name: str) -> Any:
+    return zarr.open_array(store_to_read(path), path=name, mode="r", zarr_format=3)
 
 
 class DamagedStore(InputError):

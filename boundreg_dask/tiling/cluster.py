@@ -16,6 +16,7 @@ import dask
 import distributed
 from dask.delayed import Delayed
 from dask.utils import parse_timedelta
+from upath import UPath
 
 from boundreg_dask.errors import InputError
 from boundreg_dask.tiling.worker_checks import check_cluster
@@ -69,7 +70,7 @@ class Cluster(Workers):
     def __init__(self, client: distributed.Client, memory: int | None = None, progress: bool = False) -> None:
         super().__init__(1, memory, progress)
         self.client = client
-        self._paths: list[str] = []
+        self._paths: list[UPath] = []
 
     def present(self) -> dict[str, Any]:
         """The workers, once there is one."""
@@ -120,7 +121,7 @@ class Cluster(Workers):
             self.wait(future, fetch=False)
         return kept
 
-    def check(self, paths: Iterable[str]) -> None:
+    def check(self, paths: Iterable[UPath]) -> None:
         self._paths = list(paths)
         self.present()
         check_cluster(self.client, self._paths)

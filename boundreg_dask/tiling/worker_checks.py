@@ -9,7 +9,7 @@ from boundreg_dask.errors import InputError
 from boundreg_dask.version import code_version, require_version
 
 
-def check_cluster(client: Any, paths: Sequence[str]) -> None:
+def check_cluster(client: Any, paths: Sequence[UPath]) -> None:
     def installed() -> str:  # a local function travels whole, so it runs where the package is missing
         try:
             from boundreg_dask.version import code_version as theirs
@@ -29,12 +29,12 @@ def check_cluster(client: Any, paths: Sequence[str]) -> None:
             )
 
 
-def _unseen(paths: list[str]) -> list[str]:
-    return [path for path in paths if not _exists(path)]
+def _unseen(paths: list[UPath]) -> list[str]:
+    return [str(path) for path in paths if not _exists(path)]
 
 
-def _exists(path: str) -> bool:
+def _exists(path: UPath) -> bool:
     try:
-        return (UPath(path, use_listings_cache=False) if "://" in path else UPath(path)).exists()
+        return path.exists()
     except Exception:  # each storage library has errors of its own for missing credentials
         return False

@@ -17,8 +17,10 @@ import dask.threaded
 from dask.delayed import Delayed
 from dask.utils import funcname, parse_bytes
 from tqdm.auto import tqdm
+from upath import UPath
 
 from boundreg_dask.errors import InputError
+from boundreg_dask.tiling.guard import check_guards
 from boundreg_dask.version import code_version, require_version
 
 
@@ -66,11 +68,11 @@ class Workers:
         """A stand-in for a value that many jobs need, so that it travels once."""
         return value
 
-    def check(self, paths: Iterable[str]) -> None:
+    def check(self, paths: Iterable[UPath]) -> None:
         """Refuse to go on if a worker could not do its share."""
 
     def one(self, task: Delayed) -> Any:
-        (result,) = self._results(iter([task]), 1, lambda: None)
+        (result,) = self._results(iter([task]), 1, check_guards)
         return result
 
     def keep(self, jobs: Sequence[Delayed], label: str | None) -> list[Any]:
@@ -87,7 +89,12 @@ class Workers:
     def stream(self, jobs: Iterable[Delayed], total: int, label: str | None, ahead: int = 4) -> Iterator[Any]:
         """The results in order. At most `ahead` per thread exist at once, and jobs are made only as needed."""
         with progress_bar(total, label or "", self.progress and bool(label)) as bar:
-            yield from self._results(iter(jobs), ahead, bar.update)
+
+            def tick() -> None:
+                check_guards()
+                bar.update()
+
+            yield from self._results(iter(jobs), ahead, tick)
 
     def _results(self, jobs: Iterator[Delayed], ahead: int, tick: Callable[[], Any]) -> Iterator[Any]:
         # Leaving the pool waits for running tasks, so that none writes on after an error or Ctrl-C.

@@ -16,7 +16,7 @@ from boundreg_dask.detection.rescaling import BaseReader
 from boundreg_dask.io.grid import Grid
 from boundreg_dask.io.labels import UNLABELLED, Labels
 from boundreg_dask.io.score_store import MASKED
-from boundreg_dask.io.stores import add_raster, damage_reported, open_array
+from boundreg_dask.io.stores import add_raster, damage_reported, open_array, store_to_write
 from boundreg_dask.tiling.windows import Window
 
 TILE, CHUNK = 768, 384  # working pixels; fixed, so that a model does not depend on the cluster that trained it
@@ -54,14 +54,14 @@ class Example:
         return BaseReader(read, self.base_region)
 
     def create(self, bands: int, people: int) -> None:
-        group = zarr.create_group(str(self.path), overwrite=True)
+        group = zarr.create_group(store_to_write(self.path), overwrite=True)
         axes = dict(zip("yx", self.base_region.shape, strict=True))
         add_raster(group, "image", {"band": bands + 1} | axes, "uint8", 2 * CHUNK)  # the last band is the mask
         add_raster(group, "truth", {"person": people} | axes, "uint8", 2 * CHUNK, UNLABELLED)
         add_raster(group, "interior", axes, "uint8", 2 * CHUNK)
 
     def create_scores(self, regions: Mapping[str, Window]) -> None:
-        group = zarr.open_group(str(self.path), mode="r+")
+        group = zarr.open_group(store_to_write(self.path), mode="r+")
         for name, region in regions.items():
             add_raster(group, name, dict(zip("yx", region.shape, strict=True)), "uint8", CHUNK, MASKED)
 

@@ -16,7 +16,7 @@ from boundreg_dask.errors import InputError
 from boundreg_dask.features.planes import Planes
 from boundreg_dask.features.stencil import STENCILS, reach_of
 from boundreg_dask.io.locks import locked
-from boundreg_dask.io.storage import write_whole
+from boundreg_dask.io.storage import to_share, write_whole
 from boundreg_dask.report.training_report import Miss
 from boundreg_dask.tiling.workers import Workers
 from boundreg_dask.training.dataset import TrainingSet, radii_to_score
@@ -86,7 +86,7 @@ def _prepared(data: TrainingSet, work_dir: UPath, workers: Workers) -> Iterator[
     folder = work_dir / key[:16]  # other data or settings get another folder, so nothing can mix
     with locked(folder, work_dir):
         write_whole(folder / "settings.json", settings.encode())
-        workers.check([*data.paths(), str(folder / "settings.json")])
+        workers.check(to_share(*data.paths(), folder / "settings.json"))
         yield folder, *data.prepare(folder, workers)
 
 
