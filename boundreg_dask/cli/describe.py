@@ -66,7 +66,7 @@ def _image(source: Source, model: Model, options: RunOptions, workers: Workers) 
     }
     aoi = None if options.aoi is None else read_aoi(options.aoi)
     try:
-        scene = scene_for(model, source, options.bounds, aoi)
+        scene = scene_for(model, source, options.bounds, aoi, options.outputs)
         overlapping([scene], options.bounds, aoi)
         plan = plan_scene(model, scene, options, workers.memory_per_thread(), workers.threads)
     except InputError as refusal:

@@ -17,10 +17,10 @@ from boundreg_dask.detection.network import Network, scene_edges
 from boundreg_dask.detection.pb_tiles import oriented_features, oriented_pb
 from boundreg_dask.detection.radiometry import Levels
 from boundreg_dask.detection.rescaling import BaseReader
-from boundreg_dask.detection.retracing import TraceOptions, stored_area
+from boundreg_dask.detection.retracing import TraceOptions, stored_part
 from boundreg_dask.detection.scene import Scene, scene_for, tell
 from boundreg_dask.detection.scoring import stored_arrays
-from boundreg_dask.detection.surface import BLOCK, HeldScores
+from boundreg_dask.detection.surface import HeldScores
 from boundreg_dask.detection.tile_scores import score_tile, tile_input
 from boundreg_dask.detection.tracing import tracing_window
 from boundreg_dask.errors import InputError
@@ -170,9 +170,9 @@ def trace_scores(scores: xarray.Dataset, model: Model, options: TraceOptions, wo
         )
 
     limit = whole.shape[1] / about["scale"][1], whole.shape[0] / about["scale"][0]
-    blocks, area = list(extent.scale(2).tiles(BLOCK)), stored_area(scores.attrs)
-    edges = scene_edges(scores_for, blocks, settings, base, limit, area, workers, tracer)
-    return Network.of(options.tidied(edges, base), base, any(radii), whole.placed)
+    part = stored_part(scores.attrs)
+    edges = scene_edges(scores_for, part.blocks(extent.scale(2)), settings, base, limit, part.allowed, workers, tracer)
+    return Network.of(part.cut(options.tidied(edges, base), base), base, any(radii), whole.placed)
 
 
 def _as_bytes(score: np.ndarray) -> np.ndarray:

@@ -88,14 +88,12 @@ class RasterExport:
     scores: Scores
     settings: LineSettings
     base_extent: Window
-    base_area: Area
     area: Area  # in output pixels
     masked: bool
     record: dict[str, Any]
 
     def near(self, window: Window) -> RasterExport:
-        around = self.out.base_window(window).grow(BLOCK // 2)
-        return replace(self, base_area=self.base_area.near(around), area=self.area.near(window))
+        return replace(self, area=self.area.near(window))
 
 
 def export_rasters(
@@ -113,7 +111,7 @@ def export_rasters(
     per_input = 1 / out.factor[0], 1 / out.factor[1]
     area = scene.area.scaled(*per_input, *out.corner)
     masked = bool(scene.source.mask_kind) or area.near(out.grid.window).geometry is not None
-    export = RasterExport(tuple(names), out, scores, settings, scene.base.window, scene.base_area, area, masked, record)
+    export = RasterExport(tuple(names), out, scores, settings, scene.base.window, area, masked, record)
     side = out.block * (FILE_BLOCKS if as_blocks else 1)
     windows = occupied(scene, out.grid.window, side, per_input, area, out.corner)
 
@@ -173,7 +171,7 @@ def _block(export: RasterExport, window: Window, source: Source | None) -> Block
         else surface.resampled(surface.blurred, window, step, offset)
     )
     layers = {"score": to_bytes(score, 0, 1) * valid}
-    within = export.base_extent, export.base_area
+    within = export.base_extent, Area()
 
     def placed(points: np.ndarray) -> np.ndarray:
         return (points + surface.window[:2] + 0.5 - out.offset) / out.step - window[:2]

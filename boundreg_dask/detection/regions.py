@@ -15,6 +15,7 @@ import rasterio.features
 import shapely
 from affine import Affine
 
+from boundreg_dask.detection.model import Description
 from boundreg_dask.features.filters import blur, radius
 from boundreg_dask.io.area import Area
 from boundreg_dask.io.grid import Grid, middles
@@ -39,14 +40,18 @@ class _Summary(NamedTuple):
     rims: dict[str, tuple[np.ndarray, np.ndarray]]  # the basins and the score along each side
 
 
+def border_threshold(model: Description, asked: float | None) -> float:
+    """The mean score that keeps two regions apart. It moves in step with the lines' threshold."""
+    own = model.lines.threshold
+    return (model.region_threshold or own) * ((asked or own) / own)
+
+
 def find_regions(
-    store: ScoreStore, blocks: Sequence[Window], threshold: float, with_interior: bool, area: Area, workers: Workers
+    store: ScoreStore, blocks: Sequence[Window], threshold: float, with_interior: bool, workers: Workers
 ) -> Iterator[Region]:
-    """`area` is in working pixels. With an interior score, regions that are mostly of class 0 are dropped."""
+    """With an interior score, regions that are mostly of class 0 are dropped."""
     shared = {"store": store, "threshold": threshold}
-    jobs = (
-        job(_summarise, block=block, area=area.near(block), with_interior=with_interior, **shared) for block in blocks
-    )
+    jobs = (job(_summarise, block=block, with_interior=with_interior, **shared) for block in blocks)
     firsts, sums, rows = _join_summaries(blocks, workers.stream(jobs, len(blocks), "finding regions"))
     region_of = merge_basins(rows, sums[:, 0], threshold, SMALLEST)
     size, inside = (np.bincount(region_of, column) for column in sums.T)
@@ -59,7 +64,7 @@ def find_regions(
 
     tables = (region_of[first:stop] for first, stop in pairwise(firsts))
     jobs = (
-        job(_outlines, block=block, area=area.near(block), regions=table, kept=kept[table], **shared)
+        job(_outlines, block=block, regions=table, kept=kept[table], **shared)
         for block, table in zip(blocks, tables, strict=True)
     )
     waiting: dict[int, list[shapely.Polygon]] = {}
@@ -95,19 +100,19 @@ def _join_summaries(
     return firsts, np.vstack(sums), np.vstack(rows)
 
 
-def _basins(store: ScoreStore, block: Window, area: Area, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+def _basins(store: ScoreStore, block: Window, threshold: float) -> tuple[np.ndarray, np.ndarray]:
     """The block's basins, with the faintest borders gone already so that the client's graph is small, and its score."""
     around = block.grow(radius(_BLUR))
     inside = around.clip(store.extent)
     stored = mirror(store.read(inside)[0], inside, around)
     score = blur(score_levels(stored), _BLUR)
-    basins = find_basins(score, (crop(stored, around, block) != MASKED) & area.mask(block))
+    basins = find_basins(score, crop(stored, around, block) != MASKED)
     merged = merge_basins(inner_borders(basins, score), np.bincount(basins.ravel()), threshold / 2)
     return merged.astype(np.int32)[basins], score
 
 
-def _summarise(store: ScoreStore, block: Window, area: Area, threshold: float, with_interior: bool) -> _Summary:
-    basins, score = _basins(store, block, area, threshold)
+def _summarise(store: ScoreStore, block: Window, threshold: float, with_interior: bool) -> _Summary:
+    basins, score = _basins(store, block, threshold)
     interior = score_levels(store.read(block, "interior")) if with_interior else np.ones(block.shape)
     sums = np.column_stack([np.bincount(basins.ravel()), np.bincount(basins.ravel(), interior.ravel())])
     sums[0] = 0
@@ -118,11 +123,11 @@ def _summarise(store: ScoreStore, block: Window, area: Area, threshold: float, w
 
 
 def _outlines(
-    store: ScoreStore, block: Window, area: Area, threshold: float, regions: np.ndarray, kept: np.ndarray
+    store: ScoreStore, block: Window, threshold: float, regions: np.ndarray, kept: np.ndarray
 ) -> list[tuple[int, shapely.Polygon]]:
     if not kept.any():
         return []
-    numbers = np.where(kept, regions, -1).astype(np.int32)[_basins(store, block, area, threshold)[0]]
+    numbers = np.where(kept, regions, -1).astype(np.int32)[_basins(store, block, threshold)[0]]
     shapes = list(rasterio.features.shapes(numbers, transform=Affine.translation(block.left, block.top)))
     # Simplified together, neighbours keep one shared border. That needs a vertex wherever a third region meets it.
     coverage = shapely.segmentize([shapely.geometry.shape(shape) for shape, _ in shapes], 1)
@@ -131,12 +136,15 @@ def _outlines(
 
 
 def region_tables(
-    regions: Iterator[Region], working: Grid, limit: tuple[float, float], batch: int = 5000
+    regions: Iterator[Region], working: Grid, area: Area, batch: int = 5000
 ) -> Iterator[dict[str, dict[str, np.ndarray]]]:
-    """Batches of the layer `regions`. `limit` is the image's far corner, which its last working pixels may overhang."""
+    """Batches of the layer `regions`, cut to an area of the working grid."""
+    shapely.prepare(area.geometry)
     while True:
         found = list(islice(regions, batch))
-        clipped = np.array([one.polygon & shapely.box(0, 0, *limit) for one in found], object)
+        clipped = np.array([one.polygon for one in found], object)
+        crossing = ~shapely.covers(area.geometry, clipped)
+        clipped[crossing] = shapely.intersection(clipped[crossing], area.geometry)
         parts, owners = shapely.get_parts(clipped, return_index=True)
         polygons, owners = parts[shapely.area(parts) > 0], owners[shapely.area(parts) > 0]
         table = {

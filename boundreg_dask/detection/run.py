@@ -17,13 +17,14 @@ from boundreg_dask.detection.model import LineSettings, Model
 from boundreg_dask.detection.model_file import digest
 from boundreg_dask.detection.network import scene_edges
 from boundreg_dask.detection.raster_export import OutputGrid, export_rasters
-from boundreg_dask.detection.regions import REGION_BLOCK, find_regions, region_tables
+from boundreg_dask.detection.regions import REGION_BLOCK, border_threshold, find_regions, region_tables
 from boundreg_dask.detection.retracing import tracing_attributes
 from boundreg_dask.detection.run_options import RunOptions, disk_bytes, plan_scene
 from boundreg_dask.detection.scene import Scene, overlapping, scene_for, tell
 from boundreg_dask.detection.scoring import occupied, scaled_image, score_scene, stored_arrays
 from boundreg_dask.detection.surface import BLOCK, held_if_one_block
 from boundreg_dask.errors import redact
+from boundreg_dask.io.area import Area
 from boundreg_dask.io.chunk_index import write_chunk_index
 from boundreg_dask.io.decoded import decoded_if_small
 from boundreg_dask.io.geopackage import write_geopackage
@@ -39,6 +40,7 @@ from boundreg_dask.io.stores import DamagedStore
 from boundreg_dask.io.vectors import read_aoi
 from boundreg_dask.report.run_report import write_run_report
 from boundreg_dask.tiling.plan import Plan
+from boundreg_dask.tiling.windows import Window
 from boundreg_dask.tiling.workers import Workers, job
 from boundreg_dask.version import __version__, code_version
 
@@ -50,8 +52,9 @@ def run_images(
 ) -> list[UPath]:
     """Write each image's results to `root`, or with `by_stem` to a folder of its own in it. Returns the folders."""
     aoi = None if options.aoi is None else read_aoi(options.aoi)
-    scenes = [scene_for(model, source, options.bounds, aoi) for source in sources]
-    scenes, options = overlapping(scenes, options.bounds, aoi), replace(options.for_model(model), aoi=None)
+    options = replace(options.for_model(model), aoi=None)
+    scenes = [scene_for(model, source, options.bounds, aoi, options.outputs) for source in sources]
+    scenes = overlapping(scenes, options.bounds, aoi)
     check_distinct_stems([scene.source for scene in scenes])
     destinations = [root / stem(scene.source) if by_stem else root for scene in scenes]
     orders = [_order(scene, destination, options) for scene, destination in zip(scenes, destinations, strict=True)]
@@ -170,11 +173,13 @@ class SceneRun:
         lines = staged / "lines.gpkg"
         if {"lines", "report"} & set(options.outputs) and not lines.exists():
             with _timed(timings, "lines"):
-                area, extent = scene.base_area, store.extent.scale(2)
-                blocks = occupied(scene, extent, BLOCK, (1 / scene.scale[0], 1 / scene.scale[1]), area)
-                tracer = None if options.crests else model.tracer
-                edges = scene_edges(lambda _: scores, blocks, settings, scene.base, scene.limit, area, workers, tracer)
-                write_network(lines, edges, scene.base, bool(model.description.radii), record)
+                blocks, tracer = _blocks(scene, BLOCK, 1), None if options.crests else model.tracer
+                edges = scene_edges(
+                    lambda _: scores, blocks, settings, scene.base, scene.limit, Area(), workers, tracer
+                )
+                write_network(
+                    lines, scene.part.cut(edges, scene.base), scene.base, bool(model.description.radii), record
+                )
         if "regions" in options.outputs and not (staged / "regions.gpkg").exists():
             with _timed(timings, "regions"):
                 self._write_regions(model, store, record, workers)
@@ -193,11 +198,10 @@ class SceneRun:
 
     def _write_regions(self, model: Model, store: ScoreStore, record: dict[str, Any], workers: Workers) -> None:
         scene, about = self.scene, model.description
-        area = scene.base_area.scaled(0.5, 0.5)
-        blocks = occupied(scene, store.extent, REGION_BLOCK, (0.5 / scene.scale[0], 0.5 / scene.scale[1]), area)
-        threshold = self.options.threshold or about.region_threshold or about.lines.threshold
-        regions = find_regions(store, blocks, threshold, model.interior is not None, area, workers)
-        tables = region_tables(regions, scene.working, (scene.limit[0] / 2, scene.limit[1] / 2))
+        blocks, threshold = _blocks(scene, REGION_BLOCK, 0.5), border_threshold(about, self.options.threshold)
+        regions = find_regions(store, blocks, threshold, model.interior is not None, workers)
+        image = Area(shapely.box(0, 0, *scene.limit))
+        tables = region_tables(regions, scene.working, (image & scene.base_area).scaled(0.5, 0.5))
         write_geopackage(self.space.staged / "regions.gpkg", tables, scene.grid.crs, record)
 
     def _store(self, model: Model, record: dict[str, Any]) -> tuple[ScoreStore, Plan]:
@@ -215,9 +219,7 @@ class SceneRun:
         for stale in (memo, self.space.folder / "tiles"):
             remove(stale)
         arrays = stored_arrays(model, "stages" in self.options.outputs)
-        store.create(
-            self.scene.working, plan.chunk, arrays, record, tracing_attributes(model.tracer, self.scene.base_area)
-        )
+        store.create(self.scene.working, plan.chunk, arrays, record, tracing_attributes(model.tracer, self.scene.part))
         write_whole(memo, str(plan.side).encode())
         return store, plan
 
@@ -250,6 +252,13 @@ class SceneRun:
             "lines": settings.model_dump(),
             "traced": model.tracer is not None and not self.options.crests,
         }
+
+
+def _blocks(scene: Scene, side: int, per_base: float) -> list[Window]:
+    """The part's blocks that may hold valid pixels, on a grid with so many pixels to one of the base grid's."""
+    area = scene.part.block_area.scaled(per_base, per_base)
+    extent = area.bounds(scene.working.window.scale(2 * per_base))
+    return occupied(scene, extent, side, (per_base / scene.scale[0], per_base / scene.scale[1]), area.grown(-0.5))
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from boundreg_dask.errors import InputError
 from boundreg_dask.io.ingest import copied_bytes
 from boundreg_dask.io.output_folder import RASTERS
 from boundreg_dask.tiling.plan import Plan, make_plan
+from boundreg_dask.tiling.windows import Window
 
 ALL = ("all",)
 _OTHER_FILES = {
@@ -72,16 +73,15 @@ def plan_scene(model: Model, scene: Scene, options: RunOptions, memory: float, t
         raise InputError(f"{scene.source.name}: {error}") from None
 
 
-def occupied_pixels(scene: Scene) -> int:
-    """Input pixels to be read, counting neither the gaps of a mosaic nor what is outside the part asked for."""
-    region = scene.region
+def occupied_pixels(scene: Scene, region: Window) -> int:
+    """The input pixels of a region, not counting the gaps of a mosaic."""
     return min(region.size, sum(footprint.clip(region).size for footprint in scene.source.footprints()))
 
 
 def disk_bytes(model: Model, scene: Scene, options: RunOptions) -> tuple[float, float]:
     """About what the results take, and what more is needed while they are made."""
-    out, pixels = OutputGrid.of(scene, options.out_res), occupied_pixels(scene)
-    base, written = pixels / math.prod(scene.scale), pixels / math.prod(out.factor)
+    out, pixels = OutputGrid.of(scene, options.out_res), occupied_pixels(scene, scene.scored_input)
+    base, written = pixels / math.prod(scene.scale), occupied_pixels(scene, scene.region) / math.prod(out.factor)
     scores = 0.2 * base * len(model.layers) * (1 + model.stage_count * ("stages" in options.outputs))
     rasters = written * (0.7 * ("score" in options.outputs) + 0.1 * ("ridges" in options.outputs))
     drafts = 0 if options.as_blocks(out) else 1.7 * written * (len(options.rasters) + 3 * ("radius" in options.outputs))
@@ -92,7 +92,7 @@ def disk_bytes(model: Model, scene: Scene, options: RunOptions) -> tuple[float, 
 
 def core_seconds(model: Model, scene: Scene) -> float:
     """A rough estimate, from nanoseconds measured on one core of an AMD Zen 5."""
-    pixels = occupied_pixels(scene)
+    pixels = occupied_pixels(scene, scene.scored_input)
     if model.pb:
         return (30 * pixels + 90 * len(model.pb.cues.windows) * pixels / math.prod(scene.scale)) * 1e-9
     trees = sum(15 + len(stage.forest.steps) * 2**stage.forest.depth / 130 for stage in model.stages) / 4

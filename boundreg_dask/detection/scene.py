@@ -5,13 +5,14 @@ from __future__ import annotations
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import shapely
 
 from boundreg_dask.detection.base_image import BaseImage
 from boundreg_dask.detection.model import Model
+from boundreg_dask.detection.part import WHOLE, Part
 from boundreg_dask.errors import InputError, redact
 from boundreg_dask.io.area import Area
 from boundreg_dask.io.bands import RGB, match_bands
@@ -23,7 +24,7 @@ from boundreg_dask.tiling.windows import Window
 log = logging.getLogger(__name__)
 COARSEST, FINEST = 3.1, 1 / 250  # pixel sizes that are accepted, over the model's own
 _OVERVIEW_SAMPLES = 1.5  # an overview serves if it has this many pixels across a base pixel
-_MARGIN = 8  # working pixels scored beyond a part, so that its results match the whole image's
+_MARGIN = 8  # working pixels shown beyond a part
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,8 @@ class Scene:
     area: Area  # in input pixels
     notes: tuple[str, ...]
     photograph: bool
+    part: Part = WHOLE
+    scored_area: Area = WHOLE.area  # in working pixels
 
     @property
     def base(self) -> Grid:
@@ -54,13 +57,16 @@ class Scene:
         return self.area.scaled(1 / self.scale[0], 1 / self.scale[1])
 
     @property
-    def scored_area(self) -> Area:
-        """In working pixels."""
-        return self.base_area.scaled(0.5, 0.5).grown(_MARGIN)
-
-    @property
     def scored(self) -> Window:
         return self.scored_area.bounds(self.working.window)
+
+    @property
+    def scored_input(self) -> Window:
+        return self.scored.scale(2 * self.scale[0], 2 * self.scale[1]).clip(self.grid.window)
+
+    @property
+    def shown(self) -> Window:
+        return shown_window(self.base_area, self.working)
 
     @property
     def limit(self) -> tuple[float, float]:
@@ -83,6 +89,11 @@ class Scene:
         return BaseImage(
             pixels, self.bands, step, self.base.window, doubled, self.scored.scale(2).clip(self.base.window)
         )
+
+
+def shown_window(area: Area, working: Grid) -> Window:
+    """The working pixels in the report of an area of the base grid."""
+    return area.scaled(0.5, 0.5).grown(_MARGIN).bounds(working.window)
 
 
 def place_scene(
@@ -115,12 +126,22 @@ def place_scene(
         box = grid.geometry_to_pixels(shapely.box(*bounds))
         area &= Area(shapely.box(*Window.around(*box.bounds).box) if grid.transform.is_rectilinear else box)
     scale = _snapped(resolution / metres[0]), _snapped(resolution / metres[1])
-    return Scene(source, grid, scale, picked, area, tuple(notes), photograph)
+    scene = Scene(source, grid, scale, picked, area, tuple(notes), photograph)
+    return replace(scene, scored_area=scene.base_area.scaled(0.5, 0.5).grown(_MARGIN))
 
 
-def scene_for(model: Model, source: Source, bounds: Sequence[float] | None = None, aoi: Vectors | None = None) -> Scene:
+def scene_for(
+    model: Model,
+    source: Source,
+    bounds: Sequence[float] | None = None,
+    aoi: Vectors | None = None,
+    outputs: Collection[str] = (),
+) -> Scene:
+    """Around a part, as much is scored as makes these outputs those of the whole image."""
     about = model.description
-    return place_scene(source, about.resolution, about.bands, about.photographs, bounds, aoi)
+    scene = place_scene(source, about.resolution, about.bands, about.photographs, bounds, aoi)
+    part = Part.of(scene.base_area, scene.base.window, about.lines, outputs)
+    return replace(scene, part=part, scored_area=part.scored_area(about.lines))
 
 
 def overlapping(scenes: Sequence[Scene], bounds: Sequence[float] | None, aoi: Vectors | None) -> list[Scene]:

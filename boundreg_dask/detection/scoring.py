@@ -75,7 +75,7 @@ def score_scene(
     all_stages: bool,
     workers: Workers,
 ) -> Preview:
-    area, grid = scene.scored_area, PreviewGrid.covering(store.extent)
+    area, grid = scene.scored_area, PreviewGrid.covering(scene.shown)
     tiles = occupied(scene, store.extent, plan.side, (0.5 / scene.scale[0], 0.5 / scene.scale[1]), area)
     shared = {"model": workers.share(model), "store": store, "grid": grid, "all_stages": all_stages}
     worth_marking = len(tiles) > 1 or grid.stride > 0  # a small image is scored as quickly as its mark is written
@@ -93,6 +93,7 @@ def score_scene(
     preview = Preview(grid)
     for core, piece in zip(tiles, workers.stream(jobs, len(tiles), "scoring", ahead=64), strict=True):
         preview.add(core, piece)
+    preview.keep_within(scene.base_area.scaled(0.5, 0.5))
     return preview
 
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boundreg_dask.io.area import Area
 from boundreg_dask.io.score_store import MASKED
-from boundreg_dask.tiling.windows import Window
+from boundreg_dask.tiling.windows import Window, crop
 
 LARGEST = 2600  # pixels a side
 
@@ -24,11 +25,13 @@ class PreviewGrid(NamedTuple):
 
     def window(self, core: Window) -> Window:
         """The preview's pixels that fall in a working window."""
-        core = core.within(self.extent)
+        core = core.clip(self.extent).within(self.extent)
         return Window(*(-(-edge // self.stride) for edge in core)) if self.stride else core.scale(2)
 
     def piece(self, core: Window, base: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Red, green, blue and the score."""
+        shown = core.clip(self.extent)
+        base, scores, core = crop(base, core.scale(2), shown.scale(2)), crop(scores, core, shown), shown
         colours = base[:3] if len(base) >= 3 else base[[0, 0, 0]]
         if not self.stride:
             return np.concatenate([colours, scores.repeat(2, axis=1).repeat(2, axis=0)[None]])
@@ -49,3 +52,9 @@ class Preview:
 
     def add(self, core: Window, piece: np.ndarray) -> None:
         self.layers[(..., *self.grid.window(core).slices)] = piece
+
+    def keep_within(self, area: Area) -> None:
+        """`area` is in working pixels."""
+        factor = 1 / self.grid.stride if self.grid.stride else 2
+        inside = area.scaled(factor, factor, *self.grid.extent[:2]).mask(Window.of_shape(self.layers.shape))
+        self.layers[3, ~inside] = MASKED

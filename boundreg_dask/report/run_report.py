@@ -1,5 +1,6 @@
 """`report.html`: the lines over the image, with the run's figures. Its size is bounded for any scene."""
 
+import re
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from boundreg_dask.report.preview import Preview
 from boundreg_dask.tiling.windows import Window
 
 MAX_LINES, MAX_VERTICES = 50_000, 250_000
+_BANDS = 64
 _SUBPIXELS = 4  # the page's coordinates are whole numbers, so many to a base pixel
 
 
@@ -35,13 +37,12 @@ def write_run_report(
     height, width = grid.pixel_metres()
     scores = preview.layers[3]
     scored = scores != MASKED
-    area = min(scored.mean() * extent.size * np.prod(base.pixel_metres()), region.size * height * width)
+    area = _square_metres(scored, base, extent, (grid.shape[1] / image["scale"][1], grid.shape[0] / image["scale"][0]))
     cell = _SUBPIXELS * (2 * preview.grid.stride or 1)
     own = 1 if preview.grid.stride else 2  # the preview's pixels to one of the score's
     tables = {
         "Result": {
-            "lines": f"{len(lengths):,}",
-            "total length": f"{lengths.sum() / 1000:,.2f} km",
+            **_totals(lengths),
             "area scored": f"{area / 1e6:,.2f} km²",
         },
         "Image": {
@@ -60,8 +61,7 @@ def write_run_report(
         "Timings": {phase: f"{seconds:.2f} s" for phase, seconds in timings.items()},
     }
     notes = [note[0].upper() + note[1:] + "." for note in image["notes"]]
-    if drawn < len(lengths):
-        notes.append(f"The page draws the {drawn:,} longest lines; lines.gpkg has all {len(lengths):,}.")
+    notes += _note_on_drawing(drawn, lengths)
     write_page(
         path,
         "run.html",
@@ -71,12 +71,53 @@ def write_run_report(
         notes=notes,
         width=scores.shape[1] * cell,
         height=scores.shape[0] * cell,
-        metres=float(np.mean(base.pixel_metres())) / _SUBPIXELS,
+        metres=(base.pixel_metres_at(_meridian(extent))[:, 1] / _SUBPIXELS).tolist(),
         image=picture_url(preview.layers[:3] if scored.all() else preview.layers[:3] * scored),
         score=picture_url((scores * scored)[::own, ::own]),
         outline=outline,
         ends=ends,
     )
+
+
+def with_other_lines(page: bytes, lines: UPath, base: Grid, shown: Window, threshold: float) -> bytes:
+    """A report with its network replaced. It is edited, since the image that it shows may be gone."""
+    lengths, shapes = _longest_lines(lines)
+    outline, ends, drawn = _drawing(shapes, base, shown.scale(2))
+    rows = _totals(lengths) | {"threshold": f"{threshold:.3g}"}
+    notes = "".join(f'<p class="note">{note}</p>' for note in _note_on_drawing(drawn, lengths))
+    changes = {
+        '(<path id="lines" d=")[^"]*': outline,
+        '(<path id="nodes" d=")[^"]*': ends,
+        '()<p class="note">The page draws [^<]*</p>': "",
+        "(</h1>)": notes,
+    } | {f"(<th>{name}</th><td>)[^<]*": value for name, value in rows.items()}
+    text = page.decode()
+    for pattern, value in changes.items():
+        text = re.sub(pattern, rf"\g<1>{value}", text, count=1)
+    return text.encode()
+
+
+def _totals(lengths: np.ndarray) -> dict[str, str]:
+    return {"lines": f"{len(lengths):,}", "total length": f"{lengths.sum() / 1000:,.2f} km"}
+
+
+def _note_on_drawing(drawn: int, lengths: np.ndarray) -> list[str]:
+    if drawn == len(lengths):
+        return []
+    return [f"The page draws the {drawn:,} longest lines; lines.gpkg has all {len(lengths):,}."]
+
+
+def _meridian(extent: Window) -> np.ndarray:
+    """The middles of bands from the top of the picture to its bottom, since a pixel's size changes with latitude."""
+    rows = extent.top + (np.arange(_BANDS) + 0.5) / _BANDS * extent.shape[0]
+    return np.column_stack([np.full(_BANDS, (extent.left + extent.right) / 2), rows])
+
+
+def _square_metres(scored: np.ndarray, base: Grid, extent: Window, limit: tuple[float, float]) -> float:
+    """`limit` is the image's far corner, which the picture may overhang."""
+    bands = np.arange(len(scored)) * _BANDS // len(scored)
+    pixel = (scored.mean(axis=1) * base.pixel_areas_at(_meridian(extent))[bands]).mean()
+    return float(pixel * (min(extent.right, limit[0]) - extent.left) * (min(extent.bottom, limit[1]) - extent.top))
 
 
 def _longest_lines(path: UPath) -> tuple[np.ndarray, np.ndarray]:

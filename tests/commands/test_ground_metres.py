@@ -47,7 +47,7 @@ def square_metres(grid, polygon):
 
 def test_a_regions_area(grid):
     field = shapely.box(20, 30, 200, 130)
-    (batch,) = region_tables(iter([Region(field, 1)]), grid, (256, 256))
+    (batch,) = region_tables(iter([Region(field, 1)]), grid, Area(shapely.box(*grid.window.box)))
     assert batch["regions"]["area"] == pytest.approx([square_metres(grid, field)], rel=1e-3)
 
 

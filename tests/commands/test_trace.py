@@ -1,3 +1,5 @@
+import re
+import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
@@ -148,3 +150,23 @@ def test_a_replaced_geopackage_does_not_inherit_the_old_ones_edits(results, tmp_
     journal.write_bytes(edits)
     succeed("trace", results, "-o", path, "--overwrite")
     assert len(read_lines(tmp_path)) == count > 0
+
+
+def test_the_report_follows_the_lines_that_replace_a_runs_own(ortho, model, results, tmp_path):
+    out, fresh = shutil.copytree(results, tmp_path / "out"), tmp_path / "fresh"
+    succeed("trace", out, "-o", out / "lines.gpkg", "--overwrite", "--threshold", 0.9)
+    succeed("run", ortho, "-m", model, "-o", fresh, "--threshold", 0.9)
+    old, new, expected = (
+        re.sub(r"[\d.]+ s<", "", (folder / "report.html").read_text()) for folder in (results, out, fresh)
+    )
+    assert old != new == expected
+    succeed("trace", out, "-o", out / "lines.gpkg", "--overwrite")
+    assert read_lines(out).equals(read_lines(results))
+    assert (out / "report.html").read_text() == (results / "report.html").read_text()
+
+
+def test_no_result_is_replaced_by_one_that_disagrees_with_the_rest(results, tmp_path):
+    out = shutil.copytree(results, tmp_path / "out")
+    assert "image's CRS" in refusal("trace", out, "-o", out / "lines.gpkg", "--overwrite", "--to-crs", "EPSG:4326")
+    assert "another result" in refusal("trace", results, "-o", out / "lines.gpkg", "--overwrite")
+    assert "another result" in refusal("trace", out, "-o", out / "regions.gpkg")
