@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 
@@ -198,8 +199,9 @@ def test_a_store_with_other_chunks_is_never_written_into(ortho, whole, model, tm
         tmp_path / "scores.zarr", consolidated=False
     )
     command = "run", ortho, "-m", model, "-o", tmp_path, "--tile-size", 100, "--workers", 4
-    assert "--overwrite" in refusal(*command)
-    succeed(*command, "--overwrite")
+    assert "not a result" in refusal(*command, "--overwrite")
+    shutil.rmtree(tmp_path / "scores.zarr")
+    succeed(*command)
     assert not differences(contents(whole), contents(tmp_path))
     stored = xarray.open_zarr(tmp_path / "scores.zarr")["score"][0]
     assert stored.chunks[0][0] == 50
