@@ -82,20 +82,24 @@ def check_enough(in_each_fold: Any) -> None:
 
 
 def fit_here(jobs: Sequence[Delayed], plan: Round, workers: Workers, tick: Callable[[int], Any]) -> list[Forest]:
-    """In this process, where LightGBM opens no socket. Nothing runs beside the fit: they would fight for cores."""
+    """In this process. Nothing runs beside the fit: they would fight for cores."""
     parts = workers.run(jobs, len(jobs), None)
     check_enough(sum(np.bincount(part.folds, minlength=2) for part in parts))
     return fit_samples(parts, plan, workers.threads, tick)
 
 
-def fit_samples(parts: list[Samples], plan: Round, threads: int, tick: Callable[[int], Any]) -> list[Forest]:
-    """It empties `parts`, to free their memory."""
+def fit_samples(
+    parts: list[Samples], plan: Round, threads: int, tick: Callable[[int], Any], machines: int = 1
+) -> list[Forest]:
+    """It empties `parts`, to free their memory. With more `machines`, they are this one's share: see `join_network`."""
     os.environ.update({name: value for name, value in OPENMP.items() if name not in os.environ})
     import lightgbm
 
     features, targets, folds, starts = Samples.joined(parts)
     parts.clear()
     options = parameters(plan.settings) | {"num_threads": min(threads, 1 + features.size // _CELLS_PER_THREAD)}
+    if machines > 1:
+        options |= {"tree_learner": "data", "num_machines": machines}
     loss = options.pop("objective")
     everything = lightgbm.Dataset(features, targets, params=options).construct()
     options["objective"] = (lambda predicted, rows: loss(rows.get_label(), predicted)) if callable(loss) else loss

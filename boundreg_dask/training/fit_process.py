@@ -1,75 +1,45 @@
-"""A worker's share of a `lightgbm.dask` fit, run in a child process.
+"""The child process in which a worker fits its share. It talks only to that worker, through pipes.
 
-When a peer dies, LightGBM may wait for it for minutes and then abort the whole process. A child can be stopped, and
-its abort costs the worker nothing.
+LightGBM cannot be interrupted while it waits for a peer that has died. A child can be killed at no cost to the worker.
 """
 
 import os
 import pickle
-import subprocess
 import sys
-import threading
-from typing import Any
-
-from lightgbm import LGBMRegressor
-from lightgbm.basic import LightGBMError
-
-from boundreg_dask.training import OPENMP
-
-_children: dict[int, subprocess.Popen[bytes]] = {}  # by port
+from typing import IO, Any
 
 
-class RegressorApart(LGBMRegressor):
-    """It takes one more parameter, `ports`: the one that each worker listens on, by the worker's address."""
-
-    def fit(self, *columns: Any, **options: Any) -> "RegressorApart":
-        from distributed import get_worker
-
-        parameters = self.get_params()
-        port = parameters["local_listen_port"] = parameters.pop("ports")[get_worker().address]
-        environment = {**OPENMP, **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-        with subprocess.Popen(
-            [sys.executable, "-m", __name__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
-        ) as child:
-            assert child.stdin and child.stdout
-            _children[port] = child
-            try:
-                pickle.dump((parameters, columns, options), child.stdin, protocol=5)
-                child.stdin.flush()
-                outcome = pickle.load(child.stdout)
-            except (EOFError, OSError, pickle.UnpicklingError):
-                outcome = LightGBMError("the process of a fit ended early, perhaps for lack of memory")
-            finally:
-                del _children[port]
-                child.kill()
-        if isinstance(outcome, Exception):
-            raise outcome
-        self.__dict__.update(outcome.__dict__)
-        return self
-
-
-def stop_fits(ports: list[int]) -> None:
-    """On a worker: end the fits that were given these ports."""
-    for child in filter(None, map(_children.get, ports)):
-        child.kill()
+def send(message: Any, pipe: IO[bytes]) -> None:
+    pickle.dump(message, pipe, protocol=5)
+    pipe.flush()
 
 
 def _main() -> None:
-    results = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # LightGBM prints its ports at any verbosity
-    parameters, columns, options = pickle.load(sys.stdin.buffer)
+    to_worker = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # LightGBM prints some things at any verbosity
+    optional: dict[str, Any] = dict.fromkeys(("sklearn", "pandas", "pyarrow"))
+    sys.modules.update(optional)  # LightGBM would import them if it could, which takes as long as a small fit
 
-    def end_with_the_worker() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        os._exit(1)
+    from boundreg_dask.training.boosting import fit_samples
+    from boundreg_dask.training.collectives import join_network
 
-    threading.Thread(target=end_with_the_worker, daemon=True).start()
+    parts, plan, threads, rank, size = pickle.load(sys.stdin.buffer)
+
+    def exchange(blocks: list[bytes]) -> list[bytes]:
+        own, blocks[rank] = blocks[rank], b""
+        send(("exchange", blocks), to_worker)
+        received = pickle.load(sys.stdin.buffer)  # if the worker has gone, this fails, and so the process ends
+        received[rank] = own
+        return received
+
     try:
-        outcome: Any = LGBMRegressor(**parameters).fit(*columns, **options)
+        join_network(rank, size, exchange)
+        forests = fit_samples(parts, plan, threads, lambda _: send(("tree", None), to_worker), machines=size)
+        send(("forests", forests), to_worker)
+    except BrokenPipeError:
+        os._exit(1)
     except Exception as error:
-        outcome = error
-    with results:
-        pickle.dump(outcome, results)
+        send(("error", error), to_worker)
 
 
 if __name__ == "__main__":

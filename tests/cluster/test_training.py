@@ -1,8 +1,9 @@
-"""Training through `lightgbm.dask`, and each of its known traps."""
+"""LightGBM's fit across workers, and each of its known traps."""
 
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
+import distributed
 import numpy as np
 import psutil
 import pytest
@@ -88,29 +89,70 @@ def test_fits_repeat_exactly_and_reach_their_depth(pair):
         assert (one.thresholds[:, 16:] < 255).any()
 
 
+def fit_processes(pair):
+    return [child for worker in pair.workers for child in psutil.Process(worker.pid).children()]
+
+
 def exchanging_histograms(pair):
-    """Whether the process of each worker's fit has reached its peer, and waited for it many times since."""
-    fits = [child for worker in pair.workers for child in psutil.Process(worker.pid).children()]
-    linked = [fit for fit in fits if any(one.status == psutil.CONN_ESTABLISHED for one in fit.net_connections("tcp"))]
-    return len(linked) == 2 and sum(fit.num_ctx_switches().voluntary for fit in linked) > 2000
+    """Whether the process of each worker's fit has waited for its peer many times."""
+    fits = fit_processes(pair)
+    return len(fits) == 2 and all(fit.num_ctx_switches().voluntary > 2000 for fit in fits)
 
 
-@pytest.mark.parametrize(
-    ("victim", "training"), [(0, False), (1, False), (0, True)], ids=["connecting", "listening", "training"]
-)
-def test_a_worker_killed_during_a_fit(pair, caplog, monkeypatch, victim, training):
-    # The first attempt cannot end by itself, so the kill falls inside it on a machine of any speed.
+@pytest.fixture
+def endless(monkeypatch):
+    """The first attempt cannot end by itself, so a test acts inside it on a machine of any speed."""
     lengths, fit = iter([10**6]), cluster_boosting._fit
     monkeypatch.setattr(
         cluster_boosting,
         "_fit",
-        lambda columns, plan, *rest: fit(columns, plan._replace(trees=next(lengths, plan.trees)), *rest),
+        lambda held, plan, *rest: fit(held, plan._replace(trees=next(lengths, plan.trees)), *rest),
     )
+
+
+def listening(processes):
+    return {one.laddr for process in processes for one in process.net_connections() if one.status == psutil.CONN_LISTEN}
+
+
+def test_a_fit_opens_no_port_and_outlives_its_process_and_cancels_only_its_own_tasks(pair, endless):
+    workers = [psutil.Process(worker.pid) for worker in pair.workers]
+    before, theirs = listening(workers), pair.client.submit(int, 7, key="_train_part-of-the-user")
+    with ThreadPoolExecutor(1) as pool:
+        fitting = pool.submit(on_cluster, tiles(10_000, 10_000, width=20), 20, SETTINGS, pair)
+        try:
+            wait_until(lambda: exchanging_histograms(pair))
+            assert listening(workers) == before
+            assert not any(fit.net_connections("all") for fit in fit_processes(pair))
+        finally:
+            fit_processes(pair)[0].kill()
+        forests, span = fitting.result(120)
+    assert_learned(forests)
+    assert (span, theirs.result()) == (2, 7)
+    wait_until(lambda: not fit_processes(pair))
+
+
+def test_a_fit_over_tls_equals_one_without(pair):
+    local = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
+    plan = Round(SETTINGS.model_copy(update={"loss": "exponential"}), 12, 8, (None,))
+    with (
+        distributed.LocalCluster(n_workers=2, processes=False, protocol="tls", security=True, **local) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        (secure,), span = fit_on_cluster(tiles(3000, width=8), plan, Cluster(client), int)
+    (plain,), _ = fit_on_cluster(tiles(3000, width=8), plan, Cluster(pair.client), int)
+    assert span == 2 and plain.leaves.any()
+    assert np.array_equal(secure.leaves, plain.leaves)
+
+
+@pytest.mark.parametrize(
+    ("victim", "training"), [(0, False), (1, False), (0, True)], ids=["one starting", "the other starting", "training"]
+)
+def test_a_worker_killed_during_a_fit(pair, caplog, endless, victim, training):
     pair.workers.sort(key=lambda worker: worker.pid, reverse=victim)
     with ThreadPoolExecutor(1) as pool:
         fitting = pool.submit(on_cluster, tiles(10_000, 10_000, width=20), 20, SETTINGS, pair)
         try:
-            wait_until(lambda: exchanging_histograms(pair) if training else pair.running("train_part") == 2)
+            wait_until(lambda: exchanging_histograms(pair) if training else pair.running("fit_share") == 2)
         finally:
             pair.kill_workers(1)
         assert_learned(fitting.result(120)[0])
