@@ -30,7 +30,7 @@ def test_files_with_overlaps_and_collars_make_one_seamless_scene(countryside, or
     real, counts = raster_file.RasterFile.read_from, []
 
     def watched(*arguments):
-        counts.append(sum("parts" in file.path for file in psutil.Process().open_files()))
+        counts.append(len({file.path for file in psutil.Process().open_files() if "parts" in file.path}))
         return real(*arguments)
 
     monkeypatch.setattr(raster_file.RasterFile, "read_from", watched)
