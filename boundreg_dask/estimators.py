@@ -20,7 +20,7 @@ from boundreg_dask.detection.retracing import TraceOptions
 from boundreg_dask.detection.run import run_images
 from boundreg_dask.detection.run_options import ALL, RunOptions
 from boundreg_dask.evaluation.metrics import evaluate_results
-from boundreg_dask.io.images import names_several, open_source, open_sources
+from boundreg_dask.io.images import names_several, open_imagery, open_sources, to_keep
 from boundreg_dask.io.ingest import ingest_to
 from boundreg_dask.io.lazy import open_image as open_image
 from boundreg_dask.io.storage import PathLike, claim, locate
@@ -198,7 +198,7 @@ class Detector(BaseEstimator):
         self, image: Any, *, tile_size: int | None = None, stages: bool = False, stretch: bool = True
     ) -> xarray.Dataset:
         """A lazy `score(radius, y, x)` on the working grid, NaN where masked. A window computes only its tiles."""
-        return lazy_scores(self._fitted(), open_source(image), tile_size, stages, stretch)
+        return lazy_scores(self._fitted(), open_imagery(image), tile_size, stages, stretch)
 
     def features(self, image: Any, *, tile_size: int | None = None, stretch: bool = True) -> xarray.DataArray:
         """The image planes that the trees read, as lazy bytes `(plane, y, x)` on the working grid.
@@ -206,8 +206,8 @@ class Detector(BaseEstimator):
         Of Pb, what its classifier reads, as lazy floats `(orientation, feature, y, x)`.
         """
         if self._fitted().pb:
-            return lazy_oriented(self.model_, open_source(image), tile_size, stretch, features=True)
-        return lazy_planes(self._fitted(), open_source(image), tile_size, stretch)
+            return lazy_oriented(self.model_, open_imagery(image), tile_size, stretch, features=True)
+        return lazy_planes(self._fitted(), open_imagery(image), tile_size, stretch)
 
     def trace(
         self,
@@ -266,7 +266,7 @@ class BoundaryDetector(Detector):
 
         `orientation` is the boundary's, in degrees anticlockwise from the rows.
         """
-        return lazy_oriented(self._fitted(), open_source(image), tile_size, stretch)
+        return lazy_oriented(self._fitted(), open_imagery(image), tile_size, stretch)
 
 
 def load(model: PathLike = "roads") -> Detector:
@@ -303,4 +303,4 @@ def evaluate(
 def ingest(image: Any, out: PathLike, *, overwrite: bool = False, workers: int | None = None) -> None:
     """Store an image as chunked zarr, which `open_image` and every command read."""
     with open_workers(workers) as pool:
-        ingest_to(open_source(image), out, overwrite, pool)
+        ingest_to(to_keep(open_imagery(image)), out, overwrite, pool)

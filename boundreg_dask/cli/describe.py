@@ -8,6 +8,7 @@ from boundreg_dask.detection.model_file import SUFFIX, bundled_names, describe_m
 from boundreg_dask.detection.run_options import RunOptions, core_seconds, disk_bytes, plan_scene
 from boundreg_dask.detection.scene import overlapping, scene_for
 from boundreg_dask.errors import InputError, redact
+from boundreg_dask.io.conversion import declared_mask
 from boundreg_dask.io.grid import Grid
 from boundreg_dask.io.ogr_paths import to_read
 from boundreg_dask.io.raster_file import RASTER_SUFFIXES
@@ -61,7 +62,7 @@ def _image(source: Source, model: Model, options: RunOptions, workers: Workers) 
     described = _grid(source.grid) | {
         "dtype": source.dtype,
         "bands": source.bands,
-        "mask": source.mask_kind,
+        "mask": declared_mask(source.mask_kind),
         "notes": source.notes,
     }
     aoi = None if options.aoi is None else read_aoi(options.aoi)

@@ -160,12 +160,13 @@ def evaluate(out: str, labels: str, **options: Any) -> None:
 @shared.overwrite
 def ingest(images: tuple[str, ...], out: str, overwrite: bool, **options: Any) -> None:
     """Store imagery as chunked zarr, which every command reads. Several images become one mosaic."""
+    from boundreg_dask.io.images import to_keep
     from boundreg_dask.io.ingest import ingest_to
 
     options["mosaic"] = True
     (source,) = shared.take_sources(images, options)
     with shared.take_workers(options) as workers:
-        ingest_to(source, out, overwrite, workers)
+        ingest_to(to_keep(source), out, overwrite, workers)
     log.info("The store is %s", out)
 
 

@@ -161,7 +161,9 @@ def _block(export: RasterExport, window: Window, source: Source | None) -> Block
     step, offset = (out.step[0] / 2, out.step[1] / 2), (out.offset[0] / 2, out.offset[1] / 2)
     valid = export.area.mask(window)
     if source is not None:
-        valid &= source.read_valid(window.shift(*out.corner))
+        # Fine imagery is dear to decode again, so it is searched for undeclared fill only where the scores show some.
+        clear = min(out.scale) >= 3 and surface.scored.all()
+        valid &= (source.with_fill_as_data() if clear else source).read_valid(window.shift(*out.corner))
     elif export.masked:
         valid &= surface.resampled(surface.scored, window, step, offset) >= 0.5
     on_base = out.step == (1, 1) and out.scale == (1, 1)

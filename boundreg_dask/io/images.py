@@ -1,18 +1,27 @@
 """From what a user names (files, folders, stores, arrays) to images."""
 
+import logging
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from upath import UPath
 
 from boundreg_dask.errors import InputError
-from boundreg_dask.io.mosaic import make_mosaic
-from boundreg_dask.io.raster_file import RASTER_SUFFIXES, open_raster_file
-from boundreg_dask.io.source import ReadOptions, Source
+from boundreg_dask.io.band_files import stack_band_files
+from boundreg_dask.io.band_stack import BandStack
+from boundreg_dask.io.bands import Chosen
+from boundreg_dask.io.folders import images_in
+from boundreg_dask.io.folders import is_folder as is_folder
+from boundreg_dask.io.folders import list_folder as list_folder
+from boundreg_dask.io.mosaic import Mosaic, make_mosaic
+from boundreg_dask.io.raster_file import open_raster_file
+from boundreg_dask.io.source import ReadOptions, Source, some_names
 from boundreg_dask.io.storage import is_local, locate
 
-AS_SAVED = ReadOptions()
+log = logging.getLogger(__name__)
+AS_SAVED, IMAGERY = ReadOptions(), ReadOptions(imagery=True)
 
 
 def is_path(thing: object) -> bool:
@@ -23,19 +32,8 @@ def as_list(things: Any) -> list[Any]:
     return list(things) if isinstance(things, list | tuple) else [things]
 
 
-def is_folder(path: UPath) -> bool:
-    return (
-        path.suffix.lower() not in (".zarr", *RASTER_SUFFIXES) and path.is_dir() and not (path / "zarr.json").exists()
-    )
-
-
-def list_folder(folder: UPath, suffixes: Sequence[str]) -> list[UPath]:
-    """Hidden files, such as those that macOS leaves beside a copy, do not count."""
-    found = (path for path in folder.iterdir() if path.suffix.lower() in suffixes and not path.name.startswith("."))
-    return sorted(found, key=lambda path: path.name)
-
-
 def open_source(image: Any, options: ReadOptions = AS_SAVED) -> Source:
+    """One file, store or array. By default with its values as they are stored, as labels and results need."""
     if isinstance(image, Source):
         return image
     # Both imports bring in xarray, which is slow, and which plain files do without.
@@ -51,26 +49,59 @@ def open_source(image: Any, options: ReadOptions = AS_SAVED) -> Source:
     return open_raster_file(path, options)
 
 
+def open_imagery(image: Any) -> Source:
+    """One file, store or array, for a model to read."""
+    return open_source(image, IMAGERY)
+
+
 def open_sources(images: Any, options: ReadOptions = AS_SAVED, mosaic: bool = False) -> list[Source]:
-    """One source for each file, array and file in a folder; or with `mosaic`, one for them all."""
-    named = as_list(images)
-    found = [one for image in named for one in (_images_in(locate(image), mosaic) if is_path(image) else [image])]
-    if not found:
+    """Imagery: one source for each file, array and scene in a folder; or with `mosaic`, one for them all."""
+    named, options = as_list(images), replace(options, imagery=True)
+    if not named:
         raise InputError("No images were given. Name a file or a folder.")
-    sources = [open_source(image, options) for image in found]
+    # Files may turn out to be the bands of a scene, and then it is among those that `bidx` chooses.
+    whole = replace(options, bidx=None)
+    sources: list[Source] = []
+    for image in named:
+        if is_path(image) and is_folder(folder := locate(image)):
+            found = _without_results(folder, images_in(folder, mosaic), whole)
+            sources += found if mosaic else _scenes(found, options, mosaic)
+        else:
+            sources.append(open_source(image, whole if mosaic and is_path(image) else options))
+    sources = _scenes(sources, options, mosaic) if mosaic else sources
     if mosaic and len(sources) > 1:
-        return [make_mosaic(str(locate(named[0])) if is_path(named[0]) else "the mosaic", sources)]
+        return [make_mosaic(str(locate(named[0])) if is_path(named[0]) else "the mosaic", sources, smooth=True)]
     return sources
 
 
-def _images_in(path: UPath, mosaic: bool) -> list[UPath]:
-    if not is_folder(path):
-        return [path]
-    files = list_folder(path, (*RASTER_SUFFIXES, ".zarr"))
-    if not files:
-        raise InputError(f"{path} holds no images ({', '.join(RASTER_SUFFIXES)}). Name the folder that does.")
-    tiles = [file for file in files if file.suffix.lower() != ".vrt"]
-    return tiles if mosaic and tiles else files  # a VRT beside the tiles that it covers would count them twice
+def _without_results(folder: UPath, files: list[UPath], options: ReadOptions) -> list[Source]:
+    from boundreg_dask.io.records import is_result  # it reads vectors too, whose module imports this one
+
+    sources = {path: open_source(path, options) for path in files if not (path.suffix == ".zarr" and is_result(path))}
+    kept = {path: source for path, source in sources.items() if not getattr(source, "is_result", False)}
+    if not kept:
+        raise InputError(f"{folder} holds only the results of a run. Name the folder of the imagery.")
+    if results := [path for path in files if path not in kept]:
+        log.warning("Left out of %s, as results of an earlier run: %s.", folder, some_names(results))
+    return list(kept.values())
+
+
+def _scenes(sources: list[Source], options: ReadOptions, mosaic: bool) -> list[Source]:
+    scenes = stack_band_files(sources, options.bidx, mosaic)
+    if options.bidx is None:
+        return scenes
+    return [one if isinstance(one.bands, Chosen) else _reopened(one, options) for one in scenes]
+
+
+def _reopened(source: Source, options: ReadOptions) -> Source:
+    file = source.members[0] if isinstance(source, BandStack) else source  # of the variables of a NetCDF file
+    path = getattr(file, "path", None) or getattr(file, "store", None)
+    return open_source(path, options) if path else source
+
+
+def to_keep(source: Source) -> Source:
+    """What to put in a store or an array. One band may be labels, so its fill is found when it is run."""
+    return source.with_fill_as_data() if len(source.bands) == 1 and not isinstance(source, Mosaic) else source
 
 
 def names_several(images: Any) -> bool:

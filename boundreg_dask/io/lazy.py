@@ -10,9 +10,10 @@ import xarray
 from dask.tokenize import tokenize
 
 from boundreg_dask.errors import InputError, redact
-from boundreg_dask.io.array_image import from_array
+from boundreg_dask.io.array_image import ArrayImage, from_array
+from boundreg_dask.io.conversion import Converted
 from boundreg_dask.io.grid import stated_attribute
-from boundreg_dask.io.images import AS_SAVED, open_sources
+from boundreg_dask.io.images import AS_SAVED, IMAGERY, open_sources, to_keep
 from boundreg_dask.io.source import ReadOptions, Source, has_data
 from boundreg_dask.io.stores import grid_coordinates
 from boundreg_dask.tiling.windows import Window
@@ -39,28 +40,39 @@ def open_image(
     source, *others = open_sources(image, ReadOptions(res, crs, bidx, nodata, alpha), mosaic)
     if others:
         raise InputError(f"{image} holds {len(others) + 1} images. Pass mosaic=True to open them as one.")
-    name, whole = tokenize(source.name, source.identity(), chunks), source.grid.window
-    if isinstance(source.part(whole), Source):
+    name, whole, shown = tokenize(source.name, source.identity(), chunks), source.grid.window, to_keep(source)
+    if isinstance(source, ArrayImage) and not isinstance(source.part(whole), Source):
+        values, valid = _from_dask(source)
+        shown = source.with_fill_as_data()
+    else:
         values = tiled_array(
             partial(_values, source), whole, chunks, (len(source.bands),), source.dtype, f"image-{name}"
         )
-        valid = tiled_array(source.read_valid, whole, chunks, (), "bool", f"valid-{name}")
-    else:
-        array: Any = source
-        values = dask.array.asarray(array.values.data)
-        valid = values.rechunk({0: -1}).map_blocks(has_data, array.nodata, drop_axis=0, meta=np.empty((0, 0), bool))
-        valid = valid if array.valid is None else valid & (array.valid.data > 0)
+        valid = tiled_array(shown.read_valid, whole, chunks, (), "bool", f"valid-{name}")
     coordinates = {**grid_coordinates(source.grid), "band": list(source.bands), "valid": (("y", "x"), valid)}
     if "x" in coordinates:  # only a rotated grid needs them, and they are in the way of reprojecting
         del coordinates["row"], coordinates["column"]
-    attributes: dict[str, Any] = {"source": redact(source.name), "mask": source.mask_kind or "none"}
+    attributes: dict[str, Any] = {"source": redact(source.name), "mask": shown.mask_kind or "none"}
+    if shown is source or nodata is not None:
+        attributes["fill"] = "in valid"
     attributes |= stated_attribute(source.grid)
-    if (nodata := getattr(source, "nodata", None)) is not None and getattr(source, "palette", None) is None:
-        attributes["_FillValue"] = nodata
+    marks = np.unique(source.band_nodata if isinstance(source, Converted) and not source.conversion.scaling else [])
+    if len(marks) == 1 and getattr(source, "palette", None) is None:
+        attributes["_FillValue"] = marks.item()
     lazy = xarray.DataArray(values, coordinates, ("band", "y", "x"), name="image", attrs=attributes)
     lazy.encoding["grid_mapping"] = "spatial_ref"
     lazy.variable.encoding[_ORIGIN] = source, _signature(lazy)
     return lazy
+
+
+def _from_dask(image: ArrayImage) -> tuple[Any, Any]:
+    """The values and the declared mask. Fill is found when a model reads them."""
+    stored = dask.array.concatenate([dask.array.asarray(image.by_band(variable)) for variable in image.values])
+    has_declared = partial(has_data, nodata=image.band_nodata or None)
+    valid = stored.rechunk({0: -1}).map_blocks(has_declared, drop_axis=0, meta=np.empty((0, 0), bool))
+    for mask in image.masks:
+        valid = valid & (image.by_band(mask)[0] > 0)
+    return image.conversion.scaled(stored, range(len(image.bands))), valid
 
 
 def _values(source: Source, window: Window) -> np.ndarray:
@@ -100,6 +112,6 @@ def _signature(image: xarray.DataArray) -> str:
 def source_of(array: Any, options: ReadOptions) -> Source:
     """An untouched result of `open_image` is read from its files again, window by window."""
     origin = getattr(array, "encoding", {}).get(_ORIGIN)
-    if origin and options == AS_SAVED and array.chunks and origin[1] == _signature(array):
-        return origin[0]
+    if origin and options in (AS_SAVED, IMAGERY) and array.chunks and origin[1] == _signature(array):
+        return origin[0] if options.imagery else origin[0].with_fill_as_data()
     return from_array(array, options)

@@ -3,37 +3,44 @@
 from __future__ import annotations
 
 import hashlib
+import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from affine import Affine
+import shapely
 
 from boundreg_dask.errors import InputError
+from boundreg_dask.io.bands import RGB
 from boundreg_dask.io.grid import Grid, same_crs
-from boundreg_dask.io.source import Source, check_size
+from boundreg_dask.io.source import Source, check_size, some_names
+from boundreg_dask.io.warping import outline_on, pixel_span, read_onto
 from boundreg_dask.tiling.windows import Window, crop
+
+_ALIKE = 1.15  # pixel sizes within this ratio of the mosaic's are as good as its own
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Mosaic(Source):
-    """Where files overlap, the last with valid pixels wins, as in gdalbuildvrt. One file is open at a time."""
+    """Where members overlap, the last with valid pixels wins. One file is open at a time."""
 
     members: tuple[Source, ...]
     places: np.ndarray  # each member's window
+    smooth: bool  # whether members on other grids are interpolated
 
     def read(self, window: Window, bands: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         values, valid = np.zeros((len(bands), *window.shape), self.dtype), np.zeros(window.shape, bool)
-        for index in self._touching(window):
+        for index in self._touching(window)[::-1]:
             member, shared = self.members[index], Window(*self.places[index].tolist()).clip(window)
-            own, pick = self._nearest(member, shared)
-            if len(bands):
-                found, found_valid = member.read(own, [member.bands.index(self.bands[band]) for band in bands])
-                found_valid = found_valid[pick]
-                np.copyto(crop(values, window, shared), found[(..., *pick)], where=found_valid.all() or found_valid)
-            else:
-                found_valid = member.read_valid(own)[pick]
-            crop(valid, window, shared)[...] |= found_valid
+            taken = crop(valid, window, shared)
+            if taken.all():
+                continue
+            own_bands = [member.bands.index(self.bands[band]) for band in bands]
+            found, found_valid = read_onto(member, self.grid, shared, own_bands, self.smooth)
+            new = found_valid & ~taken
+            np.copyto(crop(values, window, shared), found, where=new.all() or new)
+            taken |= new
         return values, valid
 
     def read_valid(self, window: Window) -> np.ndarray:
@@ -45,28 +52,21 @@ class Mosaic(Source):
             (top < window.bottom) & (bottom > window.top) & (left < window.right) & (right > window.left)
         )
 
-    def _nearest(self, member: Source, window: Window) -> tuple[Window, tuple]:
-        """The member's own window under a part of the mosaic, and how to index it for the nearest pixels."""
-        inner = ~member.grid.transform @ self.grid.transform
-        rows = np.floor((np.arange(window.top, window.bottom) + 0.5) * inner.e + inner.f + 1e-4).astype(int)
-        columns = np.floor((np.arange(window.left, window.right) + 0.5) * inner.a + inner.c + 1e-4).astype(int)
-        rows, columns = rows.clip(0, member.grid.shape[0] - 1), columns.clip(0, member.grid.shape[1] - 1)
-        own = Window(int(rows.min()), int(columns.min()), int(rows.max()) + 1, int(columns.max()) + 1)
-        if (np.diff(rows) == 1).all() and (np.diff(columns) == 1).all():
-            return own, (slice(None), slice(None))
-        return own, np.ix_(rows - own.top, columns - own.left)
-
     def part(self, window: Window) -> Mosaic:
         touching = self._touching(window)
         return replace(self, members=tuple(self.members[index] for index in touching), places=self.places[touching])
 
     def overview(self, factor: float) -> Source:
-        members = tuple(member.overview(factor) for member in self.members)
-        shrunk = min(old.grid.shape[1] / new.grid.shape[1] for old, new in zip(self.members, members, strict=True))
-        if round(shrunk) < 2:
+        spans = [round(pixel_span(self.grid, member.grid), 2) for member in self.members]
+        members = tuple(member.overview(factor / span) for member, span in zip(self.members, spans, strict=True))
+        shrunk = round(min(factor, *(pixel_span(self.grid, member.grid) for member in members)))
+        if shrunk < 2:
             return self
-        grid = self.grid.coarsened(round(shrunk), round(shrunk))
-        return replace(self, grid=grid, members=members, places=_places(members, grid.transform))
+        grid = self.grid.coarsened(shrunk, shrunk)
+        return replace(self, grid=grid, members=members, places=_places(_outlines(members, grid)))
+
+    def with_fill_as_data(self) -> Source:
+        return replace(self, members=tuple(member.with_fill_as_data() for member in self.members))
 
     def footprints(self) -> list[Window]:
         return [Window(*place) for place in self.places.tolist()]
@@ -78,51 +78,100 @@ class Mosaic(Source):
         return self.members[0].paths() + self.members[-1].paths()
 
 
-def make_mosaic(name: str, members: Sequence[Source]) -> Mosaic:
-    """The mosaic takes the pixel size and alignment of its middling file."""
-    typical = sorted(members, key=lambda member: abs(member.grid.transform.determinant))[(len(members) - 1) // 2]
-    bands = tuple(band for band in typical.bands if all(band in member.bands for member in members))
+def make_mosaic(name: str, members: Sequence[Source], smooth: bool = False) -> Mosaic:
+    """The mosaic takes the grid that most of its pixels have. Finer files lie over coarser, and later over earlier."""
+    for member in members:
+        if not member.grid.placed:
+            raise InputError(
+                f"{member.name} has no position, so it cannot join a mosaic. Add a world file, or drop --mosaic."
+            )
+    typical = _typical(members)
     for member in members:
         _check_fits(member, typical)
-    places = _places(members, typical.grid.transform)
+    common = tuple(band for band in typical.bands if all(band in member.bands for member in members))
+    members = sorted(members, key=lambda member: -_coarseness(member, typical))
+    outlines = _outlines(members, typical.grid)
+    places = _places(outlines)
     whole = Window(*places[:, :2].min(axis=0).tolist(), *places[:, 2:].max(axis=0).tolist())
-    check_size(name, whole.shape, len(bands), typical.dtype)
+    check_size(name, whole.shape, len(common), typical.dtype)
     return Mosaic(
         name=name,
         grid=typical.grid.part(whole),
         dtype=typical.dtype,
-        bands=bands,
+        bands=typical.bands if common == typical.bands else common,
         mask_kind=", ".join(filter(None, [typical.mask_kind, "gaps between files"])),
-        notes=typical.notes,
+        notes=_notes(members, typical, outlines),
         members=tuple(members),
         places=places - [whole.top, whole.left] * 2,
+        smooth=smooth,
     )
 
 
-def _check_fits(member: Source, typical: Source) -> None:
-    if not member.grid.placed:
-        raise InputError(
-            f"{member.name} has no position, so it cannot join a mosaic. Add a world file, or drop --mosaic."
-        )
-    inner = ~typical.grid.transform @ member.grid.transform
-    differences = {
-        "CRS": not same_crs(member.grid.crs, typical.grid.crs),
-        "data type": member.dtype != typical.dtype,
-        "bands": set(member.bands) - {"nir"} != set(typical.bands) - {"nir"},
-        "rotation": max(abs(inner.b), abs(inner.d)) * max(member.grid.shape) > 0.5,
-    }
-    for what, differs in differences.items():
-        if differs:
-            raise InputError(
-                f"{member.name} and {typical.name} differ in {what}, so they cannot make one mosaic. "
-                "Run each kind as a mosaic of its own, or make them alike with gdalwarp."
-            )
-
-
-def _places(members: Sequence[Source], transform: Affine) -> np.ndarray:
-    """The pixels whose centres each member covers."""
-    places = []
+def _typical(members: Sequence[Source]) -> Source:
+    """In the CRS that has the most pixels, the middling file of the pixel size that has the most."""
+    pixels: Counter[str | None] = Counter()
     for member in members:
-        corners = Grid((1, 1), transform).to_pixels(member.grid.to_map(np.array([(0, 0), member.grid.shape[::-1]])))
-        places.append(np.ceil(np.sort(corners, axis=0)[:, ::-1].ravel() - 0.5 - 1e-4))
-    return np.array(places, np.int64)
+        crs = next((known for known in pixels if same_crs(known, member.grid.crs)), member.grid.crs)
+        pixels[crs] += member.grid.window.size
+    usual = pixels.most_common(1)[0][0]
+    ranked = sorted(
+        (member for member in members if same_crs(member.grid.crs, usual)),
+        key=lambda member: abs(member.grid.transform.determinant),
+    )
+    totals = np.cumsum([member.grid.window.size for member in ranked])
+    middle = ranked[np.searchsorted(totals, totals[-1] / 2)]
+    alike = [member for member in ranked if not _coarseness(member, middle)]
+    return alike[(len(alike) - 1) // 2]
+
+
+def _coarseness(member: Source, typical: Source) -> int:
+    """In steps that ignore the scale errors of projections."""
+    return round(math.log(pixel_span(typical.grid, member.grid), _ALIKE**2))
+
+
+def _check_fits(member: Source, typical: Source) -> None:
+    colour = set(RGB) <= set(member.bands) & set(typical.bands)
+    if bool(member.grid.crs) != bool(typical.grid.crs):
+        what, remedy = "CRS", "Give each a CRS, or state one for all with --crs."
+        own, usual = (one.grid.describe_crs() or "none" for one in (member, typical))
+    elif member.dtype != typical.dtype:
+        what, remedy = "data type", "Run each kind as a mosaic of its own, or make them alike with gdal_translate."
+        own, usual = member.dtype, typical.dtype
+    elif not colour and set(member.bands) != set(typical.bands):
+        what, remedy = "bands", "Run each kind as a mosaic of its own."
+        own, usual = (", ".join(one.bands) for one in (member, typical))
+    elif not 0 < pixel_span(typical.grid, member.grid) < math.inf:
+        what, remedy = "CRS", "The first lies beyond the range of the second's. Run each as a mosaic of its own."
+        own, usual = (str(one.grid.describe_crs()) for one in (member, typical))
+    else:
+        return
+    raise InputError(
+        f"{member.name} and {typical.name} differ in {what} ({own}; {usual}), so they cannot make one mosaic. {remedy}"
+    )
+
+
+def _notes(members: Sequence[Source], typical: Source, outlines: np.ndarray) -> tuple[str, ...]:
+    notes = list(dict.fromkeys(note for member in (typical, *members) for note in member.notes))
+    moved = [one for one in members if _coarseness(one, typical) or not same_crs(one.grid.crs, typical.grid.crs)]
+    if moved:
+        notes.append(f"resampled to the CRS and pixel size of {some_names([typical])}: {some_names(moved)}")
+    lacking = [one for one in members if set(typical.bands) - set(one.bands)]
+    if lacking:
+        notes.append(f"only the bands that all its files have are read; these have fewer: {some_names(lacking)}")
+    tree, hidden = shapely.STRtree(outlines), []
+    for index, outline in enumerate(outlines):
+        above = outlines[[other for other in tree.query(outline) if other > index]]
+        if shapely.area(shapely.intersection(above, outline)).sum() > 0.99 * outline.area > 0:
+            hidden += [members[index]] * ((outline - shapely.union_all(above)).area < 0.01 * outline.area)
+    if hidden:
+        notes.append(f"under finer or later files, and seen only where those are masked: {some_names(hidden)}")
+    return tuple(notes)
+
+
+def _outlines(members: Sequence[Source], grid: Grid) -> np.ndarray:
+    return np.array([outline_on(grid, member.grid) for member in members])
+
+
+def _places(outlines: np.ndarray) -> np.ndarray:
+    """The pixels whose centres lie within each outline's bounds."""
+    return np.ceil(shapely.bounds(outlines)[:, [1, 0, 3, 2]] - 0.5 - 1e-4).astype(np.int64)

@@ -6,12 +6,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
 import pyproj
 
-from boundreg_dask.errors import InputError
+from boundreg_dask.errors import InputError, redact
 from boundreg_dask.io.grid import Grid
 from boundreg_dask.tiling.windows import Window
 
@@ -27,6 +28,7 @@ class ReadOptions:
     bidx: Sequence[int] | None = None
     nodata: float | None = None
     alpha: Literal["auto", "mask", "data"] = "auto"
+    imagery: bool = False  # not labels or results: so its scale and offset apply, and undeclared fill is masked
 
     def stated_grid(self, grid: Grid, name: str) -> Grid:
         if self.res is not None:
@@ -73,6 +75,10 @@ class Source(ABC):
         """The coarsest stored version whose pixels span at most `factor` of this one's."""
         return self
 
+    def with_fill_as_data(self) -> Source:
+        """The same image, masked only where it says so itself."""
+        return self
+
     def footprints(self) -> list[Window]:
         """Windows outside which nothing is valid."""
         return [self.grid.window]
@@ -87,6 +93,12 @@ class Source(ABC):
         return "windows"
 
 
+def some_names(things: Sequence[Any]) -> str:
+    """The last parts of the names of a few sources or paths, for a message."""
+    names = [redact(thing.name).replace("\\", "/").rstrip("/").rpartition("/")[2] for thing in things[:8]]
+    return ", ".join(names) + f" and {len(things) - 8} more" * (len(things) > 8)
+
+
 def check_size(name: str, shape: tuple[int, int], bands: int, dtype: str) -> None:
     if max(shape) > MAX_SIDE or math.prod(shape) > MAX_PIXELS or not min(shape):
         raise InputError(
@@ -99,15 +111,28 @@ def check_size(name: str, shape: tuple[int, int], bands: int, dtype: str) -> Non
         raise InputError(f"{name} holds {dtype} values. Convert it to integers or floats.")
 
 
-def has_data(values: np.ndarray, nodata: float | None) -> np.ndarray:
-    """Which pixels of (band, row, column) values are neither nodata nor NaN.
+def nodata_by_band(declared: Sequence[float | None], stated: float | None) -> tuple[float, ...]:
+    """Each band's nodata, or nothing if none has any. A band that declares none takes another's."""
+    if stated is not None:
+        return (float(stated),) * len(declared)
+    known = [value for value in declared if value is not None]
+    return tuple(float(known[0] if value is None else value) for value in declared) if known else ()
+
+
+def has_data(values: np.ndarray, nodata: float | Sequence[float] | None) -> np.ndarray:
+    """Which pixels of (band, row, column) values are neither NaN nor nodata, which may differ by band.
 
     Unsigned imagery uses 0 or its maximum for nodata, which one band of a shadow or a bright roof may also reach,
     so there every band must agree.
     """
     valid = np.isfinite(values).all(axis=0) if values.dtype.kind == "f" else np.ones(values.shape[1:], bool)
-    if nodata is not None and not math.isnan(nodata):
-        with np.errstate(over="ignore"):
-            differs = values != (int(nodata) if values.dtype.kind in "ui" and float(nodata).is_integer() else nodata)
-        valid &= differs.any(axis=0) if values.dtype.kind == "u" else differs.all(axis=0)
-    return valid
+    if nodata is None or np.isnan(nodata).all():
+        return valid
+    marks = [int(mark) if mark.is_integer() and abs(mark) < 2**53 else mark for mark in _each(nodata, len(values))]
+    with np.errstate(over="ignore"):
+        differs = [band != mark for band, mark in zip(values, marks, strict=True)]
+    return valid & reduce(np.logical_or if values.dtype.kind == "u" else np.logical_and, differs)
+
+
+def _each(nodata: float | Sequence[float], bands: int) -> list[float]:
+    return np.broadcast_to(np.asarray(nodata, float), bands).tolist()

@@ -12,7 +12,7 @@ from PIL import Image
 from rasterio.control import GroundControlPoint
 from rasterio.vrt import WarpedVRT
 
-from boundreg_dask import InputError, load, open_image
+from boundreg_dask import open_image
 from boundreg_dask.io import raster_file
 from tests.support.drawing import EAST, METRE_GRID, NORTH, UTM, on_map, paint, write_raster
 from tests.support.results import agreement, contents, differences, printed, read_lines, read_raster, refusal, succeed
@@ -103,15 +103,14 @@ def test_a_world_file_takes_the_crs_of_its_prj(countryside, tmp_path, encoding):
     assert open_image(image).rio.crs is None
 
 
-def test_a_copy_of_false_colour_imagery_does_not_pass_for_rgb(countryside, model, tmp_path):
-    image = write_raster(tmp_path / "cir.tif", countryside.pixels, photometric="MINISBLACK")
+def test_false_colour_imagery_and_its_copies_are_read_as_infrared_red_and_green(countryside, clean, run, tmp_path):
+    image = write_raster(tmp_path / "cir.tif", countryside.pixels[::-1], photometric="MINISBLACK")
     with rasterio.open(image, "r+") as file:
-        file.descriptions = "NIR", "Red", "Green"
+        file.descriptions = "Green", "Red", "NIR"
     succeed("ingest", image, "-o", tmp_path / "cir.zarr")
     for source in (image, tmp_path / "cir.zarr"):
-        assert "(band1_nir, band2_red, band3_green)" in refusal("run", source, "-m", model, "-o", tmp_path / "out")
-    with pytest.raises(InputError, match="band1_nir"):
-        load(model).predict(open_image(image))
+        assert not differences(contents(clean), contents(run(source)))
+        assert "no blue" in run.said
 
 
 def test_a_failed_ingest_leaves_nothing(countryside, tmp_path):
