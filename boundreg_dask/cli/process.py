@@ -95,6 +95,8 @@ class Commands(click.Group):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         gc.set_threshold(100_000)  # numba goes on importing as it loads its kernels
         os.environ.setdefault("OGR_SQLITE_SYNCHRONOUS", "OFF")  # a GeoPackage is synced once, before it gets its name
+        for name in ("distributed.batched", "distributed.client", "distributed.core", "tornado.application"):
+            logging.getLogger(name).disabled = True  # they print tracebacks for a lost scheduler, which we report
         try:
             return super().__call__(*arguments, **options)
         finally:

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from boundreg_dask.tiling.workers import Workers, job, progress_bar
 log = logging.getLogger(__name__)
 POLL = 1.0  # seconds
 USABLE_MEMORY = 0.7  # dask pauses a worker at 0.8 of its limit
+_GONE = "The scheduler has gone. Start it, and run the same command again to go on."
 
 
 def patience() -> float:
@@ -35,17 +36,20 @@ def patience() -> float:
 @contextmanager
 def connect(scheduler: Any) -> Iterator[distributed.Client | None]:
     """A client of an address or a scheduler file; with neither, the current client if there is one."""
-    if isinstance(scheduler, distributed.Client):
-        yield scheduler
-    elif scheduler is None:
+    with ExitStack() as stack:
+        client = scheduler
+        if scheduler is None:
+            with suppress(ValueError):
+                client = distributed.Client.current()
+        elif not isinstance(scheduler, distributed.Client):
+            client = stack.enter_context(_new_client(str(scheduler)))
         try:
-            current = distributed.Client.current()
-        except ValueError:
-            current = None
-        yield current
-    else:
-        with _new_client(str(scheduler)) as client:
             yield client
+        except Exception:
+            # Whichever call was under way has failed in a way of its own.
+            if client is not None and client.status != "running":
+                raise InputError(_GONE) from None
+            raise
 
 
 def _new_client(scheduler: str) -> distributed.Client:
@@ -71,6 +75,7 @@ class Cluster(Workers):
         super().__init__(1, memory, progress)
         self.client = client
         self._paths: list[UPath] = []
+        self._demand: distributed.Future | None = None
 
     def present(self) -> dict[str, Any]:
         """The workers, once there is one."""
@@ -83,13 +88,15 @@ class Cluster(Workers):
                 )
             if not told:
                 log.warning("Waiting for workers to join the cluster.")
+                # An adaptive cluster grows only while a task is pending, and keeps a worker only if it holds a result.
+                self._demand = self.client.submit(int, pure=False)
             told = True
             time.sleep(POLL / 4)
         return workers
 
     def _ask_for_workers(self) -> dict[str, Any]:
         if self.client.status != "running":
-            raise InputError("The scheduler has gone. Start it, and run the same command again to go on.")
+            raise InputError(_GONE)
         return self.client.scheduler_info(n_workers=-1)["workers"]
 
     @property

@@ -7,11 +7,11 @@ from pathlib import Path
 import dask
 import numpy as np
 import pytest
-from distributed import Client
+from distributed import Client, LocalCluster
 
 import boundreg_dask
 from boundreg_dask import open_image
-from tests.support.cluster import wait_until
+from tests.support.cluster import Processes, wait_until
 from tests.support.results import COMMAND, contents, differences, read_lines, refusal, succeed
 
 
@@ -91,3 +91,26 @@ def test_a_worker_that_cannot_see_the_output_is_named_before_work_starts(bare, c
     bare.add_workers(1, prefix=["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', tmp_path])
     assert f"cannot see {tmp_path}" in refusal(*command)
     assert not any((tmp_path / "out").iterdir())
+
+
+def test_an_adaptive_cluster_with_no_workers_is_asked_for_one(ortho, detector, local_results, tmp_path):
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, processes=False, protocol="tcp", **local) as cluster, Client(cluster):
+        cluster.adapt(minimum=0, maximum=1, interval="100ms")
+        with dask.config.set({"boundreg.patience": "60s"}):
+            detector.run(ortho, tmp_path)
+    assert not differences(local_results, contents(tmp_path))
+
+
+def test_a_killed_scheduler_gets_one_message(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "3s")
+    with Processes(tmp_path) as cluster:
+        cluster.add_workers(1)
+        arguments = [COMMAND, *map(str, command), "--scheduler", cluster.file, "-q"]
+        with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
+            wait_until(lambda: marks(tmp_path))
+            cluster.client.close()
+            cluster.scheduler.kill()
+            said = process.communicate(timeout=120)[1]
+    assert process.returncode == 2
+    assert said == "Error: The scheduler has gone. Start it, and run the same command again to go on.\n"

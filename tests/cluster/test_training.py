@@ -132,7 +132,7 @@ def test_a_fit_opens_no_port_and_outlives_its_process_and_cancels_only_its_own_t
 
 
 def test_a_fit_over_tls_equals_one_without(pair):
-    local = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     plan = Round(SETTINGS.model_copy(update={"loss": "exponential"}), 12, 8, (None,))
     with (
         distributed.LocalCluster(n_workers=2, processes=False, protocol="tls", security=True, **local) as cluster,
