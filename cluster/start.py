@@ -15,6 +15,12 @@ from distributed import LocalCluster, Security
 
 LOOPBACK = "127.0.0.1"
 GRACE = 15  # seconds for a worker to stop by itself
+# Left to itself, a worker listens on every interface. This runs the command that follows it on the host's own
+# address towards the scheduler's.
+ON_ONE_ADDRESS = (
+    "import os, sys; from distributed.utils import get_ip; "
+    "os.execvp(sys.argv[2], [*sys.argv[2:], '--host', get_ip(sys.argv[1])])"
+)
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -59,9 +65,10 @@ def main(
         command = [python, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
         command += ["--nworkers", str(workers or "auto"), "--nthreads", str(threads or 0), "--memory-limit", memory]
         command += ["--death-timeout", "60", "--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
-        if not hosts or listen == LOOPBACK:  # left to itself, a worker listens on every interface
-            command += ["--host", listen or LOOPBACK]
         command += [*tls_options(cluster.security), *worker_options]
+        if not {"--host", "--interface", "--listen-address"} & {option.split("=")[0] for option in worker_options}:
+            bound = [python, "-c", ON_ONE_ADDRESS, listen or LOOPBACK, *command]
+            command = bound if hosts else [*command, "--host", listen or LOOPBACK]
         commands = {host: over_ssh(ssh, host, command) for host in hosts} or {"this machine": command}
         processes = {place: stack.enter_context(running(line)) for place, line in commands.items()}
         click.echo(f"The scheduler is at {cluster.scheduler_address}. Pass --scheduler {scheduler_file}; Ctrl-C stops.")

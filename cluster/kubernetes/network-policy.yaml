@@ -1,4 +1,4 @@
-# Neither dask without TLS nor LightGBM asks who is calling, so admit only the cluster, its clients and the operator.
+# Without TLS, dask does not ask who is calling, so admit only the cluster, its clients and the operator.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

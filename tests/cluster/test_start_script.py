@@ -25,10 +25,10 @@ def alive(process):
 
 
 @contextmanager
-def started(folder, workers, environment=None):
+def started(folder, workers, environment=None, more=()):
     """The script's process, and the scheduler's address."""
     file, options = folder / "scheduler.json", [f"--workers={workers}", "--threads=1", "--memory=3GB"]
-    script = psutil.Popen([*SCRIPT, *options], cwd=folder, env=environment)
+    script = psutil.Popen([*SCRIPT, *options, *more], cwd=folder, env=environment)
     try:
         wait_until(lambda: file.exists() and file.read_text().endswith("}"))
         yield script, json.loads(file.read_text())["address"]
@@ -63,6 +63,16 @@ def test_it_listens_on_loopback_only_and_ctrl_c_stops_everything(tmp_path):
         assert script.wait(60) == 0
         wait_until(lambda: not any(map(alive, family)), seconds=5)
         assert not (tmp_path / "scheduler.json").exists()
+
+
+def test_workers_on_other_hosts_listen_on_one_address(tmp_path):
+    (tmp_path / "login").write_text('for last; do :; done; exec sh -c "$last"')  # as ssh does, but here
+    more = "--listen=127.0.0.2", "--host=node", "--ssh=sh login"
+    with started(tmp_path, workers=1, more=more) as (script, address):
+        with distributed.Client(address, set_as_default=False) as client:
+            client.wait_for_workers(1, timeout=60)
+        sockets = [socket for process in script.children(recursive=True) for socket in process.net_connections()]
+        assert {socket.laddr.ip for socket in sockets if socket.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
 
 
 def test_a_run_over_tls_equals_a_local_run_and_needs_the_certificate(tmp_path, ortho, model, local_results):
