@@ -50,7 +50,11 @@ def write_cogs(
             with gdal_settings(GDAL_CACHEMAX=_CACHE_BYTES, GDAL_TIFF_INTERNAL_MASK=True):
                 checksums = _write_tiled(drafts, grid, masked, record, blocks)
                 with ThreadPoolExecutor(threads) as pool:
-                    list(pool.map(lambda name: _to_cog(name, drafts[name], grid, checksums[name], threads), drafts))
+                    list(
+                        pool.map(
+                            lambda name: _to_cog(name, drafts[name], grid, masked, checksums[name], threads), drafts
+                        )
+                    )
         except (RasterioError, CPLE_BaseError) as error:
             raise OSError(f"{next(iter(paths.values()))} could not be written ({error.__cause__ or error})") from error
 
@@ -73,11 +77,13 @@ def _write_tiled(
             if masked:
                 file.write_mask(np.zeros((1, 1), bool), window=((0, 1), (0, 1)))
         for window, layers, valid in blocks:
+            mask = valid.view(np.uint8) * np.uint8(255)
+            of_mask = zlib.crc32(mask.tobytes()) if masked else 0
             for name, file in files.items():
                 file.write(layers[name], 1, window=window.ranges)
-                checksums[name][window] = zlib.crc32(layers[name].data)
+                checksums[name][window] = zlib.crc32(layers[name].data, of_mask)
                 if masked:
-                    file.write_mask(valid.view(np.uint8) * np.uint8(255), window=window.ranges)
+                    file.write_mask(mask, window=window.ranges)
     return checksums
 
 
@@ -85,7 +91,7 @@ def _tiled(draft: Path) -> Path:
     return draft.with_suffix(".tiled.tif")
 
 
-def _to_cog(name: str, draft: Path, grid: Grid, checksums: dict[Window, int], threads: int) -> None:
+def _to_cog(name: str, draft: Path, grid: Grid, masked: bool, checksums: dict[Window, int], threads: int) -> None:
     options = {"compress": "ZSTD", "level": 1, "resampling": "AVERAGE", "num_threads": threads}
     options["predictor"] = "YES" if name == "score" else "NO"  # it pays only on what is smooth
     with gdal_settings(COG_TMP_COMPRESSION="NONE"):  # of the overviews, until they are copied in
@@ -99,8 +105,10 @@ def _to_cog(name: str, draft: Path, grid: Grid, checksums: dict[Window, int], th
         _tiled(draft).unlink()
         # GDAL reports some failures, such as a disk that fills while a file is closed, to nobody.
         with rasterio.open(draft) as written:
-            if any(zlib.crc32(written.read(1, window=block.ranges)) != crc for block, crc in checksums.items()):
-                raise OSError(f"{draft.name} does not hold what was written to it")
+            for block, checksum in checksums.items():
+                of_mask = zlib.crc32(written.read_masks(1, window=block.ranges)) if masked else 0
+                if zlib.crc32(written.read(1, window=block.ranges), of_mask) != checksum:
+                    raise OSError(f"{draft.name} does not hold what was written to it")
 
 
 def vrt_over(name: str, grid: Grid, files: Sequence[tuple[str, Window]], masked: bool, record: dict[str, Any]) -> bytes:
