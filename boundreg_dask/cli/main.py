@@ -73,7 +73,7 @@ def train(images: str, labels: str, out: str, changes: tuple[str, ...], work_dir
     IMAGES and LABELS are files or folders; folders pair by name. LABELS are masks, or lines or polygons in any CRS.
     """
     from boundreg_dask.detection.model_file import save_model
-    from boundreg_dask.io.storage import claim, locate, remove
+    from boundreg_dask.io.storage import check_inputs_are_safe, claim, locate, remove
     from boundreg_dask.io.vectors import VectorQuery
     from boundreg_dask.report.training_report import write_training_report
     from boundreg_dask.training.dataset import TrainingSet
@@ -88,6 +88,7 @@ def train(images: str, labels: str, out: str, changes: tuple[str, ...], work_dir
     )
     path = claim(out, options["overwrite"])
     report = claim(path.with_name(f"{path.stem}.report.html"), options["overwrite"])
+    check_inputs_are_safe(filter(None, [images, labels, options["aoi"]]), [path, report])
     scratch = path.with_name(f".{path.name}.unfinished")
     with shared.take_workers(options) as workers:
         model, misses = train_model(data, locate(work_dir) if work_dir else scratch, workers)
