@@ -25,6 +25,7 @@ from boundreg_dask.detection.tile_scores import score_tile, tile_input
 from boundreg_dask.detection.tracing import tracing_window
 from boundreg_dask.errors import InputError
 from boundreg_dask.features.oriented_filters import ANGLES
+from boundreg_dask.io.chunk_index import check_chunks
 from boundreg_dask.io.grid import Grid
 from boundreg_dask.io.lazy import tiled_array
 from boundreg_dask.io.score_store import FULL, MASKED, score_bytes
@@ -145,6 +146,7 @@ def trace_scores(scores: xarray.Dataset, model: Model, options: TraceOptions, wo
         raise InputError(
             "These are not scores. Pass the Dataset from `predict`, or from `xarray.open_zarr` of scores.zarr."
         )
+    check_chunks(scores)
     settings, tracer = model.description.lines.at(options.threshold), None if options.crests else model.tracer
     about = scores.attrs["boundreg"]["image"]
     whole = Grid.from_json(about["grid"])

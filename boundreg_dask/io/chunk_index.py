@@ -11,7 +11,8 @@ import numpy as np
 from upath import UPath
 from zarr.storage import WrapperStore
 
-from boundreg_dask.io.storage import is_local
+from boundreg_dask.errors import InputError
+from boundreg_dask.io.storage import is_local, locate
 
 _INDEX = "written.npz"  # inside an array's folder, where zarr overlooks it and xarray does not copy it
 _CHUNK_KEY = re.compile(r"(?P<array>[^/]+)/c(?P<place>(/\d+)+)")
@@ -35,6 +36,24 @@ def write_chunk_index(path: UPath) -> None:
         (path / array / _INDEX).write_bytes(content.getvalue())
 
 
+def check_chunks(dataset: Any) -> None:
+    """For a local store that the user opened with xarray, which would read a lost chunk as empty."""
+    source = dataset.encoding.get("source")
+    if not isinstance(source, str) or "://" in source:
+        return
+    for index in locate(source).glob(f"*/{_INDEX}"):
+        for place in np.argwhere(_unpacked(index.read_bytes())):
+            if not (chunk := index.parent.joinpath("c", *map(str, place))).exists():
+                raise InputError(f"{source} is damaged: its chunk {chunk} is gone. Make the store again.")
+
+
+def _unpacked(index: bytes) -> np.ndarray:
+    try:
+        return np.load(io.BytesIO(index))["written"]
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise ValueError(f"a {_INDEX} of the store cannot be read") from error
+
+
 class IndexedStore(WrapperStore[Any]):
     """A chunk that is in its array's index, and is not there, is an error. An array may have no index."""
 
@@ -53,8 +72,5 @@ class IndexedStore(WrapperStore[Any]):
     async def _index(self, array: str, prototype: Any) -> np.ndarray | None:
         if array not in self._written:
             content = await super().get(f"{array}/{_INDEX}", prototype)
-            try:
-                self._written[array] = None if content is None else np.load(io.BytesIO(content.to_bytes()))["written"]
-            except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-                raise ValueError(f"{array}/{_INDEX} cannot be read") from error
+            self._written[array] = None if content is None else _unpacked(content.to_bytes())
         return self._written[array]
