@@ -1,6 +1,6 @@
 """The blurred score around one block of the base grid, and the crests on it.
 
-Blocks have a fixed size and start at the corner of what is scored, so nothing here depends on the tiles.
+Blocks have a fixed size and start at the image's corner, so nothing here depends on the tiles.
 """
 
 from __future__ import annotations
