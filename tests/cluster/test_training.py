@@ -50,7 +50,7 @@ def tiles(*sizes, width=2):
 
 def assert_learned(forests):
     for forest in forests:
-        assert plain_prediction(np.array([[20] * 200, [220] * 200]), forest) == pytest.approx([0, 1], abs=0.1)
+        assert plain_prediction(np.array([[20] * 200, [220] * 200]), forest) == pytest.approx([0, 1], abs=0.03)
 
 
 def test_a_feature_that_is_constant_on_one_worker_is_kept(pair):

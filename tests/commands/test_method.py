@@ -70,9 +70,9 @@ def test_every_preset_and_loss_learns_roads_and_tiles_exactly(ortho, countryside
     )
     unseen = draw_scene(333, 401, seed=9)
     out = run_tiled_and_not(write_raster(tmp_path / "unseen.tif", unseen.pixels), model, tmp_path)
-    least = 0.6 if settings is PAPER else 0.8  # a dozen filters on grey, unsteered
-    assert agreement(read_lines(out).geometry, on_map(unseen.roads)) > least
-    assert printed("evaluate", out, write_vectors(tmp_path / "unseen.gpkg", unseen.roads))["ridges"]["f"] > least
+    lines, ridges = (0.6, 0.72) if settings is PAPER else (0.8, 0.8)  # few filters on grey, unsteered: 0.604 and 0.729
+    assert agreement(read_lines(out).geometry, on_map(unseen.roads)) > lines
+    assert printed("evaluate", out, write_vectors(tmp_path / "unseen.gpkg", unseen.roads))["ridges"]["f"] > ridges
 
 
 def wide_roads(seed, side=640):
@@ -173,9 +173,10 @@ def test_fields_are_whole_polygons_across_tiles_and_woods_are_dropped(tmp_path, 
     regions, fields = geopandas.read_file(out / "regions.gpkg"), on_map(fields)
     shared = shapely.area(shapely.intersection(fields[:, None], regions.geometry.to_numpy()))
     iou = (shared / (shapely.area(fields)[:, None] + regions.area.to_numpy() - shared)).max(axis=1)
-    assert iou[0] > 0.93  # on the corner of four tiles and of four blocks
-    assert np.mean(iou > 0.85) >= 0.8
-    assert shared.sum() > 0.97 * regions.area.sum()
+    assert iou[0] > 0.98  # on the corner of four tiles and of four blocks
+    assert iou.min() > 0.95
+    assert len(regions) == len(fields)
+    assert shared.sum() > 0.995 * regions.area.sum()
     assert regions.is_valid.all()
     assert regions.union_all().area == pytest.approx(regions.area.sum())
     assert regions["area"].to_numpy() == pytest.approx(regions.area, rel=0.002)

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import rasterio
 
+from boundreg_dask import load
 from boundreg_dask.detection import scoring
 from boundreg_dask.io import output_folder
 from boundreg_dask.io.locks import locked
@@ -146,7 +147,7 @@ def test_a_second_run_cannot_enter_the_folder(command, tmp_path):
 
 
 def test_peak_memory_follows_the_tile_and_not_the_scene(countryside, model, tmp_path):
-    peaks = []
+    peaks, detector = [], load(model).set_params(workers=1, progress=False)  # loading reserves 256 MiB, unused
     for side in (2048, 2048, 8192):  # the first run pays for imports
         path = tmp_path / f"{len(peaks)}.tif"
         with rasterio.open(
@@ -154,7 +155,7 @@ def test_peak_memory_follows_the_tile_and_not_the_scene(countryside, model, tmp_
         ) as file:
             file.write(countryside.pixels, window=((700, 1220), (700, 1340)))
         tracemalloc.start()
-        succeed("run", path, "-m", model, "-o", path.with_suffix(""), "--tile-size", 1024, "--workers", 1)
+        detector.run(path, path.with_suffix(""), tile_size=1024)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] < 1.3 * peaks[1]
+    assert peaks[2] < peaks[1]

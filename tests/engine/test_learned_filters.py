@@ -25,8 +25,8 @@ def test_sparse_coding_finds_the_shapes_that_made_the_patches():
         for shape in shapes
     )
     filters = learn_filters(patches, 7, random)
-    for shape in shapes:
-        assert max(np.abs(signal.correlate(one, shape)).max() for one in filters) / np.linalg.norm(shape) > 0.85
+    for shape, least in zip(shapes, (0.96, 0.87), strict=True):
+        assert max(np.abs(signal.correlate(one, shape)).max() for one in filters) / np.linalg.norm(shape) > least
 
 
 def test_filters_that_are_sums_of_separable_ones_are_matched():

@@ -79,7 +79,10 @@ def test_neither_the_frame_nor_a_masks_rim_is_a_boundary(tmp_path):
     furrows = np.sin(np.where(columns < 150, columns + rows, columns - rows) * 0.45)
     pixels = (128 + 45 * furrows + np.random.default_rng(0).normal(0, 6, (3, 200, 260))).astype(np.uint8)
     image, pb = write_raster(tmp_path / "in.tif", pixels, mask=np.hypot(rows - 200, columns) > 80), load("pb")
-    lines = pb.trace(pb.predict(image)).to_geopandas()
+    scores = pb.predict(image).compute()
+    score, lines = scores["score"].to_numpy()[0], pb.trace(scores).to_geopandas()
+    assert score[10:-10, 150].min() > 0.9
+    assert np.nanmax(score[:, np.abs(columns[0] - 150) > 12]) < 0.34  # the mirrored furrows show faintly in the corners
     assert lines.within(on_map(shapely.box(147, 0, 153, 200))).all()
     assert lines["length"].sum() > 180
 

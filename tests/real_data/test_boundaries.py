@@ -23,7 +23,7 @@ def test_the_boundaries_model_on_the_berkeley_test_set(data, tmp_path):
 def test_the_fields_model_gives_fields_that_do_not_overlap(data, tmp_path):
     fields = data / "fields_naip/test"
     succeed("run", fields / "images", "-m", "fields", "-o", tmp_path, "--tile-size", 512)
-    assert printed("evaluate", tmp_path, fields / "labels")["centerline"] > 0.65
+    assert printed("evaluate", tmp_path, fields / "labels")["centerline"] > 0.79
     counts = []
     for folder in tmp_path.iterdir():
         regions, numbers = (
@@ -33,5 +33,6 @@ def test_the_fields_model_gives_fields_that_do_not_overlap(data, tmp_path):
         assert regions.is_valid.all()
         assert shapely.union_all(regions.geometry).area == pytest.approx(regions.area.sum())
         counts.append(matched_fields(burnt(folder / "regions.gpkg", numbers.shape), numbers))
-    matched, count, _ = np.sum(counts, axis=0)
-    assert matched / count > 0.5
+    matched, count, found = np.sum(counts, axis=0)
+    assert matched / count > 0.75
+    assert matched / found > 0.69

@@ -17,4 +17,4 @@ def test_pb_beats_canny(data, tmp_path):
     paths, photographs = sorted((folder / "images").glob("*.jpg"))[::10], read_split(folder, 20, halved=False)
     detector.run(paths, tmp_path, outputs=["ridges"])
     canny = measured([canny_map(one.grey, 4) for one in photographs], photographs, TOLERANCE * math.hypot(481, 321))
-    assert evaluate(tmp_path, folder / "labels", metric="bsds", thresholds=9)["ods"] >= canny["ods"] + 0.02
+    assert evaluate(tmp_path, folder / "labels", metric="bsds", thresholds=9)["ods"] >= canny["ods"] + 0.1
