@@ -4,6 +4,9 @@ import shutil
 import sqlite3
 import zipfile
 from contextlib import closing
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import geopandas
 import numpy as np
@@ -150,3 +153,22 @@ def test_a_geopackage_is_vectors_unless_it_has_only_rasters(tmp_path):
     with closing(sqlite3.connect(path)) as database:
         assert database.execute("SELECT count(*) FROM gpkg_contents").fetchone() == (2,)
     assert lengths(pair_labels(["a"], path, EVERYTHING)[0]) == [300]
+
+
+@pytest.mark.parametrize("name", ["a.gpkg", "a.shp", "a.parquet", "a.osm.pbf"])
+def test_labels_are_read_from_a_signed_url(tmp_path, name):
+    class Signed(SimpleHTTPRequestHandler):
+        def send_head(self):
+            return super().send_head() if self.path.endswith("?signature=1") else self.send_error(403)
+
+    if name in FORMATS:
+        write_labels(tmp_path / name, WAYS[:1])
+    else:
+        write_vectors(tmp_path / name, [WAYS[0][0]], 4326)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Signed, directory=tmp_path)) as server:
+        Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            (labels,) = pair_labels(["a"], f"http://127.0.0.1:{server.server_port}/{name}?signature=1", EVERYTHING)
+        finally:
+            server.shutdown()
+    assert lengths(labels) == [300]
