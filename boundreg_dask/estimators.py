@@ -23,6 +23,7 @@ from boundreg_dask.evaluation.metrics import evaluate_results
 from boundreg_dask.io.images import names_several, open_imagery, open_sources, to_keep
 from boundreg_dask.io.ingest import ingest_to
 from boundreg_dask.io.lazy import open_image as open_image
+from boundreg_dask.io.source import ReadOptions
 from boundreg_dask.io.storage import PathLike, claim, locate
 from boundreg_dask.io.vectors import VectorQuery
 from boundreg_dask.report.notebook_views import Folders, model_view
@@ -239,15 +240,20 @@ class Detector(BaseEstimator):
         crests: bool = False,
         stretch: bool = True,
         overwrite: bool = False,
+        mosaic: bool = False,
+        **reading: Any,
     ) -> list[UPath]:
-        """What `boundreg-dask run` does. Returns the folders that hold results."""
+        """What `boundreg-dask run` does. Returns the folders that hold results.
+
+        `reading` is any of `res`, `crs`, `bidx`, `nodata` and `alpha`, as for `open_image`.
+        """
         model = self._fitted()
         options = RunOptions(
             outputs, tiles, tile_size, bounds, aoi, out_res, blocks, threshold, stretch, overwrite, crests
         )
-        sources = open_sources(images)
+        sources, by_stem = open_sources(images, ReadOptions(**reading), mosaic), not mosaic and names_several(images)
         with self._workers() as workers:
-            return Folders(run_images(model, sources, locate(out), names_several(images), options, workers))
+            return Folders(run_images(model, sources, locate(out), by_stem, options, workers))
 
 
 class CenterlineDetector(Detector):
@@ -300,7 +306,12 @@ def evaluate(
         return evaluate_results(out, labels, pool, metric, tolerance, thresholds, aoi, layer, where)
 
 
-def ingest(image: Any, out: PathLike, *, overwrite: bool = False, workers: int | None = None) -> None:
-    """Store an image as chunked zarr, which `open_image` and every command read."""
+def ingest(image: Any, out: PathLike, *, overwrite: bool = False, workers: int | None = None, **reading: Any) -> None:
+    """Store an image as chunked zarr, which `open_image` and every command read. Several become one mosaic.
+
+    `reading` is any of `res`, `crs`, `bidx`, `nodata` and `alpha`, as for `open_image`.
+    """
+    reading.pop("mosaic", None)  # the command takes the option too
+    (source,) = open_sources(image, ReadOptions(**reading), mosaic=True)
     with open_workers(workers) as pool:
-        ingest_to(to_keep(open_imagery(image)), out, overwrite, pool)
+        ingest_to(to_keep(source), out, overwrite, pool)

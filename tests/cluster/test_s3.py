@@ -1,6 +1,7 @@
 """Input, stores and output on a real S3 server on loopback."""
 
-import re
+import os
+import signal
 import subprocess
 import sys
 import zipfile
@@ -9,36 +10,36 @@ import fsspec
 import pytest
 import rasterio.shutil
 
+from boundreg_dask import open_image
 from boundreg_dask.detection import scoring
 from boundreg_dask.io import locks
+from boundreg_dask.io.s3 import LiteralS3
 from boundreg_dask.io.storage import locate
 from tests.support.cluster import Processes, wait_until
-from tests.support.drawing import write_vectors
-from tests.support.results import COMMAND, contents, differences, printed, refusal, succeed
-
-SECRET = "a-secret-that-must-not-leak"
+from tests.support.drawing import paint, write_raster, write_vectors
+from tests.support.results import COMMAND, contents, differences, printed, read_lines, refusal, succeed
+from tests.support.servers import SECRET, serving
 
 
 @pytest.fixture(scope="module")
-def s3(ortho, model, tmp_path_factory, request):
-    # In a process of its own, since GDAL holds the GIL while it opens a file.
-    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", "0"]
-    log = tmp_path_factory.mktemp("s3") / "log"
-    with log.open("w") as file:
-        server = subprocess.Popen(command, stdout=file, stderr=file)
-    request.addfinalizer(server.kill)
-    wait_until(lambda: "Press CTRL+C" in log.read_text())
-    settings = {"ENDPOINT_URL": re.search(r"http://[\d.:]+", log.read_text())[0], "DEFAULT_REGION": "us-east-1"}
-    settings |= {"ACCESS_KEY_ID": "tester", "SECRET_ACCESS_KEY": SECRET, "EC2_METADATA_DISABLED": "true"}
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in settings.items():
+def server(tmp_path_factory):
+    return tmp_path_factory.mktemp("s3")
+
+
+@pytest.fixture(scope="module")
+def s3(ortho, model, server):
+    with serving("s3", server) as address, pytest.MonkeyPatch.context() as patch:
+        settings = {"ENDPOINT_URL": address, "DEFAULT_REGION": "us-east-1", "EC2_METADATA_DISABLED": "true"}
+        for name, value in (settings | {"ACCESS_KEY_ID": "tester", "SECRET_ACCESS_KEY": SECRET}).items():
             patch.setenv(f"AWS_{name}", value)
+        patch.setenv("CPL_AWS_AUTODETECT_EC2", "NO")
         files = fsspec.filesystem("s3", use_listings_cache=False)
         files.mkdir("county")
         files.put_file(ortho, "county/images/ortho.tif")
         files.put_file(model, "county/small.boundreg")
         yield files
         files.clear_instance_cache()
+        LiteralS3.clear_instance_cache()
 
 
 def fetched(s3, name, folder):
@@ -117,3 +118,113 @@ def test_missing_credentials_get_a_clear_error(s3, model, tmp_path, monkeypatch)
     ended = subprocess.run([COMMAND, *RUN, "-o", tmp_path], capture_output=True, text=True)
     assert ended.returncode == 2
     assert "credentials" in ended.stderr
+
+
+@pytest.fixture
+def small(s3, countryside, tmp_path):
+    """Puts a small image in the bucket, and returns its path."""
+
+    def put(name, pixels=countryside.pixels[:, :200, :200], **options):
+        s3.put_file(write_raster(tmp_path / "small.tif", pixels), f"county/{name}", **options)
+        return f"s3://county/{name}"
+
+    return put
+
+
+def test_a_name_that_looks_like_a_pattern_touches_no_other_key(s3, small, model):
+    others = {f"county/town1/{name}": b"theirs" for name in ("score.tif", "scores.zarr/zarr.json", ".unfinished/a/b")}
+    others |= {"county/a1.zarr/zarr.json": b"theirs", "county/.a1.zarr.unfinished/new.zarr/zarr.json": b"theirs"}
+    s3.pipe(others)
+    for _ in range(2):
+        succeed("ingest", small("a[1].tif"), "-o", "s3://county/a[1].zarr", "--overwrite")
+        command = "run", "s3://county/a[1].zarr", "-m", model, "-o", "s3://county/town[1]"
+        succeed(*command, "--overwrite", "--outputs", "score,scores")
+    assert s3.cat(list(others)) == others
+    assert [str(path) for path in locate("s3://county/town[1]").glob("*.tif")] == ["s3://county/town[1]/score.tif"]
+    assert s3.ls("county/town[1]") == ["county/town[1]/score.tif", "county/town[1]/scores.zarr"]
+    assert not s3.find("county/.a[1].zarr.unfinished")
+
+
+def test_a_replaced_image_is_read_anew_here_and_on_a_cluster(s3, small, countryside, model, tmp_path):
+    def length(*where):
+        succeed("run", "s3://county/changing.tif", "-m", model, "-o", tmp_path / "out", "--overwrite", *where)
+        return read_lines(tmp_path / "out").length.sum()
+
+    with Processes(tmp_path) as cluster:
+        cluster.add_workers(1)
+        places = ("--workers", 1), ("--scheduler", cluster.file)
+        small("changing.tif", countryside.pixels[:, :300, :300])
+        assert all(length(*where) > 200 for where in places)
+        small("changing.tif", paint([], (300, 300)))
+        assert [length(*where) for where in places] == [0, 0]
+
+
+@pytest.fixture
+def requests(s3, small, server, monkeypatch):
+    """Reads an image, and a store, with other AWS settings. Returns the (path, key, payer) of each request."""
+    image = small("public/a.tif", ACL="public-read")
+    if not s3.exists("county/public/a.zarr"):
+        succeed("ingest", image, "-o", "s3://county/public/a.zarr")
+        for key in s3.find("county/public/a.zarr"):
+            s3.chmod(key, "public-read")
+
+    def read(**settings):
+        for name, value in settings.items():
+            monkeypatch.setenv(f"AWS_{name}", str(value)) if value else monkeypatch.delenv(f"AWS_{name}")
+        LiteralS3.clear_instance_cache()
+        (server / "requests").write_text("")
+        assert (open_image(image).to_numpy() == open_image("s3://county/public/a.zarr").to_numpy()).all()
+        return [line.split() for line in (server / "requests").read_text().splitlines()]
+
+    yield read
+    LiteralS3.clear_instance_cache()
+
+
+def test_a_public_bucket_is_read_unsigned(requests):
+    assert {key for _, key, _ in requests(NO_SIGN_REQUEST="YES")} == {"unsigned"}
+
+
+def test_the_requester_pays_for_every_request(requests):
+    assert {payer for *_, payer in requests(REQUEST_PAYER="requester")} == {"requester"}
+
+
+def test_an_endpoint_may_be_given_as_gdal_takes_it(requests):
+    assert requests(S3_ENDPOINT=os.environ["AWS_ENDPOINT_URL"].removeprefix("http://"), HTTPS="NO", ENDPOINT_URL=None)
+
+
+def test_the_config_file_may_give_an_endpoint_with_a_path_and_a_program_for_credentials(requests, tmp_path):
+    (tmp_path / "keys.py").write_text("""print('{"Version": 1, "AccessKeyId": "fetched", "SecretAccessKey": "x"}')""")
+    (tmp_path / "config").write_text(
+        f"[default]\nendpoint_url = {os.environ['AWS_ENDPOINT_URL']}/gateway\n"
+        f"credential_process = {sys.executable} {tmp_path / 'keys.py'}\n"
+    )
+    unset = dict.fromkeys(("ENDPOINT_URL", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY"))
+    made = requests(CONFIG_FILE=tmp_path / "config", SHARED_CREDENTIALS_FILE=tmp_path / "none", **unset)
+    assert {(path.split("/")[1], key) for path, key, _ in made} == {("gateway", "fetched")}
+
+
+def test_a_paused_run_stops_when_another_has_taken_over(s3, model, monkeypatch):
+    quick = "from boundreg_dask.io import locks; locks.HEARTBEAT, locks.STALE = 0.1, 1"
+    program = f"{quick}; from boundreg_dask.cli.main import main; main()"
+    command = [sys.executable, "-c", program, *RUN, "-o", "s3://county/paused", "--tile-size=100", "--workers=1", "-q"]
+    monkeypatch.setattr(locks, "HEARTBEAT", 0.1)
+    monkeypatch.setattr(locks, "STALE", 1)
+
+    def tiles():
+        return sum("/tiles/" in key for key in s3.find("county/paused"))
+
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as old:
+        try:
+            wait_until(tiles)
+            old.send_signal(signal.SIGSTOP)
+            with locks.locked(locate("s3://county/paused/.unfinished"), "") as lease:
+                before = tiles()
+                old.send_signal(signal.SIGCONT)
+                assert old.wait(60) == 2
+                lease.confirm()
+        finally:
+            old.kill()
+        assert "took over" in old.stderr.read()
+    assert tiles() <= before + 2  # those that were under way
+    assert s3.ls("county/paused") == ["county/paused/.unfinished"]
+    assert s3.exists("county/paused/.unfinished/job.json")
