@@ -8,6 +8,7 @@ import numpy as np
 from upath import UPath
 
 from boundreg_dask.errors import InputError
+from boundreg_dask.io.band_stack import BandStack
 from boundreg_dask.io.chunk_index import write_chunk_index
 from boundreg_dask.io.grid import stated_attribute
 from boundreg_dask.io.locks import empty, locked
@@ -67,7 +68,7 @@ def ingest_to(source: Source, out: PathLike, overwrite: bool, workers: Workers) 
 
 def input_files(source: Source) -> list[Any]:
     """Every file and store that an image is read from."""
-    if isinstance(source, Mosaic):
+    if isinstance(source, Mosaic | BandStack):
         return [file for member in source.members for file in input_files(member)]
     return list(source.files if isinstance(source, RasterFile) else source.paths())
 

@@ -110,7 +110,7 @@ def _vrt_text(url: str, _generation: str) -> str:
         text = (element.text or "").strip()
         flag = next((name for name in element.attrib if name.lower() == "relativetovrt"), None)
         if flag and element.get(flag) == "1" and "://" not in text and not text.startswith("/"):
-            source = _as_signed(urljoin(bare(url), text), url)
+            source = _as_signed(urljoin(bare(url), f"./{text}"), url)  # the dot keeps it on this server
             element.text = WebPath(bare(source), signed=source).gdal_name()
             element.set(flag, "0")
     return ElementTree.tostring(root, "unicode")
