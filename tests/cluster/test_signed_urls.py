@@ -42,8 +42,9 @@ def test_the_query_is_no_part_of_a_name(address, local_results, tmp_path):
     assert not any(SECRET.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
 
 
-def test_workers_read_a_signed_image(address, pair, model, local_results, tmp_path):
-    succeed("run", f"{address}/ortho.tif{SIGNED}", "-m", model, "-o", tmp_path, "--scheduler", pair.file)
+def test_workers_read_a_signed_image_and_a_signed_store(address, site, pair, model, local_results, tmp_path):
+    succeed("ingest", f"{address}/ortho.tif{SIGNED}", "-o", site / "ortho.zarr", "--scheduler", pair.file)
+    succeed("run", f"{address}/ortho.zarr{SIGNED}", "-m", model, "-o", tmp_path, "--scheduler", pair.file)
     assert not differences(local_results, contents(tmp_path))
 
 

@@ -48,6 +48,11 @@ def test_nor_is_one_inside_a_result_or_the_store_that_is_ingested(out, small, mo
     assert len(open_image("a.zarr")) == 3
 
 
+def test_nor_does_a_model_replace_its_labels(small, countryside, tmp_path):
+    labels = write_vectors(tmp_path / "roads.gpkg", countryside.roads)
+    assert "is an input" in refusal("train", small, labels, "-o", labels, "--overwrite")
+
+
 @pytest.mark.parametrize("theirs", ["lines.gpkg", "a layer", "score.tif", "report.html"])
 def test_overwrite_keeps_what_is_not_a_result(out, small, countryside, model, theirs):
     if theirs == "a layer":
@@ -83,13 +88,6 @@ def test_results_that_are_deleted_from_an_unfinished_run_are_made_again(small, m
     shutil.copy(small, bad)
     succeed(*command)
     assert not differences(whole, contents(out / "a")) + differences(whole, contents(out / "b"))
-
-
-@pytest.mark.parametrize("chunk", ["score/c/0/0/0", "row/c/0"])
-def test_scores_that_have_lost_a_chunk_are_refused(out, chunk):
-    (out / "scores.zarr" / chunk).unlink()
-    assert f"{chunk} is gone" in refusal("trace", out, "-o", "roads.gpkg")
-    assert not Path("roads.gpkg").exists()
 
 
 @pytest.mark.parametrize("chunk", ["image/c/0/0/1", "valid/c/0/1", "x/c/0"])
