@@ -18,6 +18,7 @@ from boundreg_dask.detection.pb_tiles import oriented_features, oriented_pb
 from boundreg_dask.detection.radiometry import Levels
 from boundreg_dask.detection.rescaling import BaseReader
 from boundreg_dask.detection.retracing import TraceOptions, stored_part
+from boundreg_dask.detection.scale_zones import zone_margin, zoned_scores
 from boundreg_dask.detection.scene import Scene, scene_for, tell
 from boundreg_dask.detection.scoring import stored_arrays
 from boundreg_dask.detection.surface import HeldScores
@@ -99,9 +100,15 @@ def _tiles(
             compute, extent, side, (count,), dtype, f"tile-{tokenize(scaling.key)}", shared, _held(image), scaling
         )
 
+    margin = zone_margin(model, image)
+
     def block(core: Window) -> dask.array.Array:
         task = job(
-            compute, core=core, model=shared, image=image.part(tile_input(model, core, image.extent)), scaling=scaling
+            compute,
+            core=core,
+            model=shared,
+            image=image.part(tile_input(model, core.grow(margin), image.extent)),
+            scaling=scaling,
         )
         return dask.array.from_delayed(task, (count, *core.shape), dtype)
 
@@ -124,8 +131,9 @@ def _reader(image: BaseImage, scaling: Levels) -> BaseReader:
 
 
 def _scores(core: Window, model: Model, image: BaseImage, scaling: Levels, names: tuple[str, ...]) -> np.ndarray:
-    tile = score_tile(model, _reader(image, scaling), core)
-    scores = np.concatenate([getattr(tile, name).reshape(-1, *core.shape) for name in names])
+    zoned = zoned_scores(model, replace(image, scaling=scaling), core, names)
+    tile = zoned or score_tile(model, _reader(image, scaling), core)._asdict()
+    scores = np.concatenate([tile[name].reshape(-1, *core.shape) for name in names])
     return np.where(scores == MASKED, np.float32("nan"), scores / np.float32(FULL))
 
 

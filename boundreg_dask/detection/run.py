@@ -20,6 +20,7 @@ from boundreg_dask.detection.raster_export import OutputGrid, export_rasters
 from boundreg_dask.detection.regions import REGION_BLOCK, border_threshold, find_regions, region_tables
 from boundreg_dask.detection.retracing import tracing_attributes
 from boundreg_dask.detection.run_options import RunOptions, disk_bytes, plan_scene
+from boundreg_dask.detection.scale_zones import zone_margin
 from boundreg_dask.detection.scene import Scene, overlapping, scene_for, tell
 from boundreg_dask.detection.scoring import occupied, scaled_image, score_scene, stored_arrays
 from boundreg_dask.detection.surface import BLOCK, held_if_one_block
@@ -156,9 +157,8 @@ class SceneRun:
         timings: dict[str, float] = {}
         with _timed(timings, "preparing"):
             reduced = scene.reduced()
-            pixels = with_cheap_windows(
-                reduced, self.space.folder / "copies", workers, scene.needed(reduced, model.halo)
-            )
+            halo = model.halo + zone_margin(model, scene.base_image(reduced))
+            pixels = with_cheap_windows(reduced, self.space.folder / "copies", workers, scene.needed(reduced, halo))
             pixels = pixels if workers.client else decoded_if_small(pixels)
             image = scene.base_image(pixels)
             levels = workers.one(image.survey()) if options.stretch else None

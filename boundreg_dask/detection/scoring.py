@@ -14,6 +14,7 @@ from boundreg_dask.detection.model import Model
 from boundreg_dask.detection.pb_tiles import block_bytes
 from boundreg_dask.detection.radiometry import Levels
 from boundreg_dask.detection.rescaling import BaseReader
+from boundreg_dask.detection.scale_zones import zone_margin, zoned_scores
 from boundreg_dask.detection.scene import Scene
 from boundreg_dask.detection.tile_scores import score_tile, tile_input
 from boundreg_dask.io.area import Area
@@ -79,10 +80,11 @@ def score_scene(
     tiles = occupied(scene, store.extent, plan.side, (0.5 / scene.scale[0], 0.5 / scene.scale[1]), area)
     shared = {"model": workers.share(model), "store": store, "grid": grid, "all_stages": all_stages}
     worth_marking = len(tiles) > 1 or grid.stride > 0  # a small image is scored as quickly as its mark is written
+    margin = zone_margin(model, image)
     jobs = (
         job(
             _score,
-            image=image.part(tile_input(model, core, image.extent)),
+            image=image.part(tile_input(model, core.grow(margin), image.extent)),
             core=core,
             area=area.near(core),
             mark=marks / f"{core.name}.npz" if worth_marking else None,
@@ -110,11 +112,13 @@ def _score(
     arrays = {name: store.array(name) for name in stored_arrays(model, all_stages)}
     if mark and (earlier := _earlier_preview(mark, (store.read(core, name) for name in arrays))) is not None:
         return earlier
-    scores = score_tile(model, BaseReader(image.read, image.extent), core)
-    layers = {name: np.where(area.mask(core), getattr(scores, name), np.uint8(MASKED)) for name in arrays}
+    reader = BaseReader(image.read, image.extent)
+    scores = zoned_scores(model, image, core, tuple(arrays)) or score_tile(model, reader, core)._asdict()
+    layers = {name: np.where(area.mask(core), scores[name], np.uint8(MASKED)) for name in arrays}
     for name, array in arrays.items():
         array[store.place(core)] = layers[name]
-    piece = grid.piece(core, scores.base, layers["score"].max(axis=0))
+    picture = scores["base"] if "base" in scores else reader.mirrored(core.scale(2))[0]
+    piece = grid.piece(core, picture, layers["score"].max(axis=0))
     if mark:
         np.savez(content := io.BytesIO(), checksum=_checksum(layers.values()), preview=piece)
         write_whole(mark, content.getvalue())
