@@ -1,6 +1,7 @@
 """Damage that GDAL decodes without an error, such as the zeroed blocks that a failed copy leaves."""
 
 import logging
+import math
 import re
 import zlib
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from boundreg_dask.tiling.windows import Window
 # Cameras leave a few stray bytes between the parts of a sound JPEG.
 _DAMAGE = re.compile(r"(Corrupt JPEG data: (?!\d\d? extraneous)|Premature end of JPEG|PackBitsDecode)[^(]*")
 _ZEROS, _PLACE = bytes(2000), ("OFFSET", "SIZE")
+_JPEG_SAMPLES = {"JPEG": 1, "YCbCr JPEG": 0.5}  # the share of a block's samples that are coded
 _MAX_SCANNED, _PIECE = 2**30, 2**24
 _warnings: ContextVar[list[str] | None] = ContextVar("gdal_warnings", default=None)
 
@@ -62,14 +64,17 @@ def check_length(path: UPath, dataset: Any, itemsize: int) -> None:
 
 
 def check_stream(path: UPath, dataset: Any, window: Window) -> None:
-    """The decoders of JPEG 2000, WebP and Deflate take a run of zeros in silence, so the bytes are looked at."""
+    """Decoders often take a run of zeros in silence, so the bytes are looked at."""
     if dataset.driver == "JP2OpenJPEG" and _codestream_has_zeros(path, stamp(path)):
         raise damaged(path, "its codestream has a long run of zeros")
     compression = dataset.tags(ns="IMAGE_STRUCTURE").get("COMPRESSION")
-    if dataset.driver != "GTiff" or compression not in ("DEFLATE", "WEBP") or not is_local(path):
+    if dataset.driver != "GTiff" or compression not in ("DEFLATE", "WEBP", *_JPEG_SAMPLES) or not is_local(path):
         return
+    # Blank ground in a JPEG takes up to four bits for 64 samples, and they may all be 0.
+    blank = math.prod(dataset.block_shapes[0]) * dataset.count * _JPEG_SAMPLES.get(compression, 0) / 128
+    zeros = bytes(max(len(_ZEROS), math.ceil(blank)))
     for block in _blocks(path, dataset, window):
-        if _ZEROS in block and not (compression == "DEFLATE" and _inflates(block)):
+        if zeros in block and not (compression == "DEFLATE" and _inflates(block)):
             raise damaged(path, "a compressed block has a long run of zeros")
 
 

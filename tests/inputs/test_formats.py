@@ -15,6 +15,7 @@ from boundreg_dask import InputError, open_image
 from boundreg_dask.io.bands import RGB, match_bands
 from boundreg_dask.io.images import open_imagery, open_sources
 from boundreg_dask.io.source import ReadOptions
+from boundreg_dask.tiling.windows import Window
 from tests.support.drawing import METRE_GRID, write_raster, write_vectors
 from tests.support.results import agreement, read_lines, refusal, succeed
 
@@ -151,9 +152,22 @@ def test_a_zeroed_stretch_of_a_file_is_an_error(countryside, tmp_path, caplog, n
         open_image(image).compute()
 
 
-def test_blank_ground_that_compresses_to_zeros_is_no_damage(tmp_path):
-    image = write_raster(tmp_path / "a.tif", np.full((3, 2048, 2048), 9, np.uint8), blockxsize=2048, blockysize=2048)
-    assert (open_image(image) == 9).all()
+@pytest.mark.parametrize(
+    "profile", [{}, {"compress": "jpeg"}, {"compress": "jpeg", "photometric": "ycbcr"}, {"driver": "JP2OpenJPEG"}]
+)
+def test_blank_ground_that_compresses_to_zeros_is_no_damage(tmp_path, profile):
+    pixels, name = np.full((3, 1024, 1024), 128, np.uint8), "a.jp2" if "driver" in profile else "a.tif"
+    image = write_raster(tmp_path / name, pixels, blockxsize=1024, blockysize=1024, **profile)
+    assert (open_image(image) == 128).all()
+
+
+def test_no_zeroed_stretch_of_a_jpeg_in_a_tiff_is_missed(countryside, tmp_path):
+    image = write_raster(tmp_path / "a.tif", countryside.pixels, compress="jpeg", photometric="ycbcr", jpeg_quality=95)
+    content = image.read_bytes()
+    for start in range(2000, len(content) - 4096, 3000):
+        image.write_bytes(content[:start] + bytes(4096) + content[start + 4096 :])
+        with pytest.raises(InputError, match="damaged"):
+            open_imagery(image).read_valid(Window(0, 0, 520, 640))
 
 
 def test_a_short_envi_file_is_an_error(ortho, tmp_path):
