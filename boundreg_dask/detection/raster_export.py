@@ -21,6 +21,7 @@ from boundreg_dask.features.filters import to_bytes
 from boundreg_dask.io.area import Area
 from boundreg_dask.io.cog import Block, vrt_over, write_cogs
 from boundreg_dask.io.grid import Grid
+from boundreg_dask.io.mosaic import Mosaic
 from boundreg_dask.io.source import Source
 from boundreg_dask.io.storage import write_whole
 from boundreg_dask.lines.drawing import draw, draw_discs
@@ -29,6 +30,7 @@ from boundreg_dask.tiling.workers import Workers, job
 
 RIDGE_THRESHOLD = 0.8  # of the model's, so that users can still trade precision for recall
 MAX_SINGLE_FILE = 4 * 10**9  # pixels; beyond this, one writer would hold up a cluster
+_EDGE, _FINE = 256, 3  # input pixels: in a file's rim, and across a base pixel of fine imagery
 FILE_BLOCKS = 8  # blocks along the side of one file under a VRT
 
 
@@ -153,6 +155,17 @@ def _write_files(export: RasterExport, window: Window, source: Source | None, fo
     return True
 
 
+def _input_mask(source: Source, window: Window, out: OutputGrid, all_scored: bool) -> np.ndarray:
+    """Finding undeclared fill means decoding the image again, so that is spared where the scores show none.
+
+    Fill too thin to show in them lies at a file's edge, or is a marker in signed values. In fine imagery it is left.
+    """
+    around = window.grow(_EDGE)
+    inland = around.clip(source.grid.window) == around and not isinstance(source, Mosaic)
+    spared = all_scored and (min(out.scale) >= _FINE or (inland and source.dtype.startswith("uint")))
+    return (source.with_fill_as_data() if spared else source).read_valid(window)
+
+
 def _block(export: RasterExport, window: Window, source: Source | None) -> Block | None:
     out, settings = export.out, export.settings
     surface = surface_of(export.scores, out.base_window(window), settings)
@@ -161,9 +174,7 @@ def _block(export: RasterExport, window: Window, source: Source | None) -> Block
     step, offset = (out.step[0] / 2, out.step[1] / 2), (out.offset[0] / 2, out.offset[1] / 2)
     valid = export.area.mask(window)
     if source is not None:
-        # Fine imagery is dear to decode again, so it is searched for undeclared fill only where the scores show some.
-        clear = min(out.scale) >= 3 and surface.scored.all()
-        valid &= (source.with_fill_as_data() if clear else source).read_valid(window.shift(*out.corner))
+        valid &= _input_mask(source, window.shift(*out.corner), out, bool(surface.scored.all()))
     elif export.masked:
         valid &= surface.resampled(surface.scored, window, step, offset) >= 0.5
     on_base = out.step == (1, 1) and out.scale == (1, 1)

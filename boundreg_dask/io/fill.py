@@ -21,6 +21,7 @@ Reader = Callable[[Window, Sequence[int]], tuple[np.ndarray, np.ndarray]]
 
 UNDECLARED_FILL = "any undeclared fill"
 _MARKERS, _HUGE = (-9999, -32767, -32768, -99999, -999999, -(2**31)), 1e20
+_USUAL = {"u": (0, 255, 65535), "i": (0, 255, 32767, 65535, -128, -999), "f": (0, 255, 1, 32767, 65535, -999)}
 _METRES, _SIDES = 100, (100, 512)  # of the square and the run: on the ground, and the least and most in pixels
 _BEYOND = 64  # pixels that fill spreads beyond the square
 _GLANCE = 32  # a margin that settles most windows, since saturated patches are small
@@ -86,13 +87,14 @@ def _unmarked(values: np.ndarray) -> np.ndarray | bool:
 def _codes(bands: Sequence[np.ndarray], valid: np.ndarray) -> np.ndarray:
     """For each valid pixel whose bands all hold one of the usual fill values, which value, counted from 1."""
     dtype, codes = bands[0].dtype, np.zeros(valid.shape, np.uint8)
-    usual = {"u": (0, 255, 65535), "i": (0, 255, 32767, 65535, -128, -999), "f": (0, 255, 1, 32767, 65535, -999)}
-    for code, value in enumerate(usual.get(dtype.kind, ()), 1):
+    for code, value in enumerate(_USUAL.get(dtype.kind, ()), 1):
+        if dtype.kind != "f" and not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+            continue
         found = bands[0] == value
         if found.any():
             for band in bands[1:]:
                 found &= band == value
-            codes[found & valid] = code
+            codes |= (found & valid).view(np.uint8) * np.uint8(code)
     return codes
 
 

@@ -136,3 +136,12 @@ def test_each_band_of_a_vrt_has_its_own_nodata(countryside, tmp_path):
     with rasterio.open(tmp_path / "a.vrt") as file:
         assert np.array_equal(file.dataset_mask() > 0, SHAPES["collar"])
     assert np.array_equal(open_image(tmp_path / "a.vrt")["valid"], SHAPES["collar"])
+
+
+@pytest.mark.parametrize("shape", ["thin frame", "missing tile"])
+def test_the_results_mask_is_exact_in_blocks_at_the_edge_and_inland(countryside, model, tmp_path, monkeypatch, shape):
+    monkeypatch.setattr("boundreg_dask.detection.raster_export.OutputGrid.block", 128)
+    monkeypatch.setattr("boundreg_dask.detection.raster_export._EDGE", 16)
+    image = write_raster(tmp_path / "a.tif", filled(countryside, SHAPES[shape], 0))
+    succeed("run", image, "-m", model, "-o", tmp_path / "out", "--outputs", "score")
+    assert np.array_equal(read_raster(tmp_path / "out/score.tif").mask, ~SHAPES[shape])

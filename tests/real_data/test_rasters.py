@@ -8,6 +8,7 @@ import pytest
 import rasterio
 import shapely
 
+from boundreg_dask.io.images import open_imagery
 from tests.support.results import invoke, read_lines, read_raster
 
 pytestmark = pytest.mark.real_data
@@ -59,3 +60,10 @@ def test_every_file_is_placed_or_refused(data, tmp_path):
                 ]
                 assert np.ma.median(under) > 60
     assert ran >= MUST_RUN
+
+
+def test_saturated_sand_roofs_and_water_are_no_fill(data):
+    files = [*(data / "places/train/dubai/images").iterdir(), *(data / "massachusetts/test/images").iterdir()]
+    assert len(files) > 50
+    for source in map(open_imagery, files):
+        assert source.read_valid(source.grid.window).all(), source.name
