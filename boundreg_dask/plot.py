@@ -16,6 +16,7 @@ from boundreg_dask.detection.network import Network
 from boundreg_dask.errors import InputError
 from boundreg_dask.estimators import Detector
 from boundreg_dask.io.array_grid import grid_of
+from boundreg_dask.io.bands import colour_places
 from boundreg_dask.io.grid import Grid
 from boundreg_dask.io.images import open_source
 
@@ -28,7 +29,7 @@ def overlay(image: Any, lines: Network | None = None, scores: Any = None, *, axe
     """An image (a path, an array or a window of `open_image`) in its own coordinates, under scores and lines."""
     source = open_source(image)
     _check_size(source.grid.window.size)
-    values, valid = source.read(source.grid.window, [0, 1, 2] if len(source.bands) >= 3 else [0])
+    values, valid = source.read(source.grid.window, colour_places(source.bands) if len(source.bands) >= 3 else [0])
     axes = axes or pyplot.subplots(figsize=(8, 8), layout="constrained")[1]
     step = _step(source.grid)
     values, valid = values[:, ::step, ::step], valid[::step, ::step]

@@ -16,6 +16,7 @@ import xarray
 from dask.tokenize import tokenize
 from upath import UPath
 
+from boundreg_dask.errors import InputError
 from boundreg_dask.io.array_grid import grid_of
 from boundreg_dask.io.array_layers import Layer, band_names, layers_of
 from boundreg_dask.io.bands import alpha_is_data, choose_bands
@@ -115,6 +116,8 @@ def _sidecar_crs(path: UPath) -> str | None:
 def from_array(array: Any, options: ReadOptions, name: str = "the array") -> ArrayImage:
     layers = layers_of(array, name)
     first, names = layers[0], band_names(layers)
+    if options.imagery and names == ["palette"]:
+        raise InputError(f"{name} holds the numbers of a palette's colours, without the palette. Name its file.")
     for layer in layers:
         check_size(name, layer.shape, len(names), str(layer.array.dtype))
     origins = [(layer, place) for layer in layers for place in range(layer.count)]

@@ -10,7 +10,7 @@ import numpy as np
 import xarray
 
 from boundreg_dask.errors import InputError
-from boundreg_dask.io.bands import check_not_time, declared_names
+from boundreg_dask.io.bands import band_name, check_not_time, declared_names
 from boundreg_dask.io.gdal_dataset import opened
 from boundreg_dask.io.raster_file import alpha_mask, file_bands
 from boundreg_dask.io.source import ReadOptions
@@ -72,7 +72,8 @@ class Layer:
                 names = file_bands(locate(source), dataset)
                 if alpha_mask(dataset, names, ReadOptions())[0] is None:
                     names = [None if name == "alpha" else name for name in names]
-                return [names[number - 1] for number in numbers]
+                indexed = dataset.colorinterp[0].name == "palette"
+                return ["palette"] if indexed else [names[number - 1] for number in numbers]
         return declared_names(self.labels(), self._by_band("COLOR_INTERPRETATION"))
 
     def nodata(self) -> list[Any]:
@@ -108,8 +109,12 @@ def layers_of(array: Any, name: str) -> list[Layer]:
 def band_names(layers: list[Layer]) -> list[str | None]:
     if len(layers) == 1:
         return layers[0].names()
-    labels = [label for one in layers for label in (one.names() if one.count > 1 else [one.array.name])]
-    return declared_names(labels)
+    return declared_names([label for one in layers for label in (one.names() if one.count > 1 else [_label(one)])])
+
+
+def _label(layer: Layer) -> Any:
+    """A variable that is only numbered may have a description."""
+    return layer.array.name if band_name(layer.array.name) else layer.labels()[0]
 
 
 def _named_axes(image: xarray.DataArray) -> tuple[Any, Any] | None:

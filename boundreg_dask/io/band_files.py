@@ -35,7 +35,7 @@ def stack_band_files(sources: Sequence[Source], bidx: Sequence[int] | None, mosa
     for files in by_ground.values():
         if len(files) == 1:
             continue
-        extras = [file for file in files if _EXTRAS & set(_words(file))]
+        extras = [file for file in files if _EXTRAS & set(_words(file)) and (mosaic or file.bands != RGB)]
         imagery = [file for file in files if file not in extras]
         if files[0].grid.placed and extras and imagery:
             log.warning("Left out, as masks or previews of the imagery beside them: %s.", some_names(extras))

@@ -62,3 +62,17 @@ def test_values_are_scaled_even_where_the_data_is_a_speck_in_the_scene(countrysi
     assert detector.predict(path, tile_size=400)["score"][0, :100, :100].max() > 0.5
     with pytest.raises(InputError, match="ingest"):
         detector.predict(rioxarray.open_rasterio(path, chunks=2048))["score"][0, 0, 0].compute()
+
+
+def test_numbered_variables_are_known_by_their_descriptions(countryside, tmp_path):
+    with rasterio.open(write_raster(tmp_path / "in.tif", countryside.pixels[::-1]), "r+") as file:
+        file.descriptions = "Blue", "Green", "Red"
+    image = open_image(rioxarray.open_rasterio(tmp_path / "in.tif", band_as_variable=True))
+    assert np.array_equal(image.sel(band="red"), countryside.pixels[0])
+
+
+def test_a_palettes_numbers_are_not_taken_for_grey(countryside, tmp_path):
+    with rasterio.open(write_raster(tmp_path / "in.tif", countryside.pixels[0]), "r+") as file:
+        file.write_colormap(1, {number: (255 - number, number, 0) for number in range(256)})
+    with pytest.raises(InputError, match="palette"):
+        open_image(rioxarray.open_rasterio(tmp_path / "in.tif"))
