@@ -160,10 +160,22 @@ def _input_mask(source: Source, window: Window, out: OutputGrid, all_scored: boo
 
     Fill too thin to show in them lies at a file's edge, or is a marker in signed values. In fine imagery it is left.
     """
-    around = window.grow(_EDGE)
-    inland = around.clip(source.grid.window) == around and not isinstance(source, Mosaic)
-    spared = all_scored and (min(out.scale) >= _FINE or (inland and source.dtype.startswith("uint")))
-    return (source.with_fill_as_data() if spared else source).read_valid(window)
+    if all_scored and min(out.scale) >= _FINE:
+        return source.with_fill_as_data().read_valid(window)
+    plain = source.dtype.startswith("uint") and source.access == "windows" and not isinstance(source, Mosaic)
+    if not (all_scored and plain):
+        return source.read_valid(window)
+    valid, whole = source.with_fill_as_data().read_valid(window), source.grid.window
+    top, left, bottom, right = whole.grow(-_EDGE)
+    for rim in (
+        whole._replace(bottom=top),
+        whole._replace(right=left),
+        whole._replace(top=bottom),
+        whole._replace(left=right),
+    ):
+        if (part := rim.clip(window)).size:
+            crop(valid, window, part)[...] = source.read_valid(part)
+    return valid
 
 
 def _block(export: RasterExport, window: Window, source: Source | None) -> Block | None:
