@@ -2,21 +2,35 @@
 
 import itertools
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pyogrio
 import rasterio
 import shapely
 from affine import Affine
+from pyogrio.errors import DataSourceError
+from rasterio.errors import RasterioIOError
 from upath import UPath
 
 from boundreg_dask.demo.scene import DrawnScene, draw_scene
 from boundreg_dask.io.grid import Grid
-from boundreg_dask.io.ogr_paths import to_write
+from boundreg_dask.io.ogr_paths import to_read, to_write
 from boundreg_dask.io.storage import PathLike, claim, drafting
 from boundreg_dask.tiling.windows import Window
 
 GRID = Grid((1, 1), Affine(1, 0, 500_000, 0, -1, 4_650_000), "EPSG:32618")
+
+
+def is_drawn(path: UPath) -> bool:
+    """Whether an image or a file of roads has the place, or the lone field, that this module gives it."""
+    with to_read(path) as local, suppress(RasterioIOError, DataSourceError):
+        if path.suffix == ".gpkg":
+            alone = pyogrio.list_layers(local)[:, 0].tolist() == ["roads"]
+            return alone and pyogrio.read_info(local)["fields"].tolist() == ["width"]
+        with rasterio.open(local, driver="GTiff") as file:
+            return bool(file.crs == GRID.crs and file.bounds.top == GRID.transform.f and file.res == (1, 1))
+    return False
 
 
 def write_image(scene: DrawnScene, window: Window, path: UPath, compress: str = "deflate") -> None:

@@ -4,11 +4,12 @@ from typing import Any
 
 from upath import UPath
 
-from boundreg_dask.demo.files import write_image, write_roads
+from boundreg_dask.demo.files import is_drawn, write_image, write_roads
 from boundreg_dask.demo.scene import draw_scene
 from boundreg_dask.detection.model_file import save_model
 from boundreg_dask.detection.run import run_images
 from boundreg_dask.detection.run_options import RunOptions
+from boundreg_dask.errors import InputError
 from boundreg_dask.evaluation.metrics import evaluate_results
 from boundreg_dask.io.images import open_sources
 from boundreg_dask.io.storage import claim, remove
@@ -36,6 +37,8 @@ _OWN_FILES = (*PARTS, "roads.gpkg", "demo.boundreg", "demo.report.html")
 def run_demo(out: UPath, overwrite: bool, workers: Workers) -> dict[str, Any]:
     for name in (*_OWN_FILES, *(["report.html"] * (not overwrite))):
         claim(out / name, overwrite)
+    if foreign := [name for name in (*PARTS, "roads.gpkg") if (out / name).exists() and not is_drawn(out / name)]:
+        raise InputError(f"{out / foreign[0]} is not the demo's own, and would be replaced. Choose another folder.")
     scene = draw_scene(*SHAPE)
     for name, window in PARTS.items():
         write_image(scene, window, out / name)
