@@ -1,0 +1,113 @@
+"""Local normalisation: each band in units of its own deviation nearby, so that exposure, haze and casts cancel.
+
+The statistics live on a grid of cells that is anchored to the image, so a pixel's value does not depend on its tile.
+"""
+
+import math
+
+import numpy as np
+from scipy.ndimage import gaussian_filter
+
+from boundreg_dask.jit import compiled
+
+CELL = 16  # base pixels
+_SIGMA, _RADIUS = 5, 12  # cells
+REACH = CELL * (_RADIUS + 1)  # base pixels around whole cells
+MIDDLE, DEVIATION = 102, 38  # in bytes: the local mean, and one deviation from it
+# Shares of the mean that are added to the deviation, so that the noise of flat ground stays faint. Heights and other
+# bands that do not measure light have no natural zero, and get only enough to absorb rounding.
+_LIGHT_FLOOR, _OTHER_FLOOR = 0.06, 1e-5
+_GLINT = 5  # light above so many times its cell's usual level counts as no more than that
+
+
+def normalised(
+    values: np.ndarray, valid: np.ndarray, light_bands: int, part: tuple[slice, slice], saturated: float = math.inf
+) -> np.ndarray:
+    """Bytes for a `part` of (band, row, column) values, 0 where masked. The first `light_bands` measure light.
+
+    The values must begin at the corner of a cell, and go REACH beyond the part's cells or to the image's edge.
+    Those from `saturated` up are left out of the statistics.
+    """
+    rows, columns = part
+    levels = np.empty((len(values), *valid[part].shape), np.uint8)
+    valid = np.ascontiguousarray(valid)
+    for index, band in enumerate(values):
+        band = np.ascontiguousarray(band, np.uint8 if band.dtype == np.uint8 else np.float32)
+        mean, gain = _local_statistics(band, valid, index < light_bands, saturated)
+        _standardise(band, valid, mean, gain, rows.start, columns.start, levels[index])
+    return levels
+
+
+def _local_statistics(
+    band: np.ndarray, valid: np.ndarray, light: bool, saturated: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean, and the bytes to one unit of the band, at each cell and in a ring of cells around them."""
+    moments = np.zeros((3, *(math.ceil(length / CELL) + 2 for length in band.shape)))
+    _cell_moments(band, valid, light, saturated, moments)
+    weight, first, second = gaussian_filter(moments, _SIGMA, mode="constant", radius=_RADIUS, axes=(1, 2))
+    weight = np.maximum(weight, 1e-300)
+    mean = first / weight
+    spread = np.sqrt(np.maximum(second / weight - mean**2, 0)) + (_LIGHT_FLOOR if light else _OTHER_FLOOR) * abs(mean)
+    return mean.astype(np.float32), np.where(spread > 1e-20, DEVIATION / np.maximum(spread, 1e-20), 0).astype(
+        np.float32
+    )
+
+
+@compiled
+def _cell_moments(band: np.ndarray, valid: np.ndarray, light: bool, saturated: float, moments: np.ndarray) -> None:
+    """A cell weighs as much as it varies, so that sea and other flat ground hardly count beside a town."""
+    samples = np.empty(CELL * CELL // 4)
+    for top in range(0, band.shape[0], CELL):
+        for left in range(0, band.shape[1], CELL):
+            count, total, highest = 0, 0.0, -np.inf
+            for y in range(top, min(top + CELL, band.shape[0]), 2):
+                for x in range(left + y // 2 % 2, min(left + CELL, band.shape[1]), 2):
+                    if valid[y, x] and band[y, x] < saturated:
+                        samples[count] = band[y, x]
+                        value = samples[count]
+                        count, total, highest = count + 1, total + value, max(highest, value)
+            if not count:
+                continue
+            ceiling = _ceiling(samples[:count], 2 * total / count) if light and highest * count > 2 * total else np.inf
+            first = second = 0.0
+            for index in range(count):
+                value = min(samples[index], ceiling)
+                first, second = first + value, second + value * value
+            first, second = first / count, second / count
+            weight = count * (np.sqrt(max(second - first * first, 0.0)) + 1e-30)
+            cell = moments[:, top // CELL + 1, left // CELL + 1]
+            cell[0], cell[1], cell[2] = weight, weight * first, weight * second
+
+
+@compiled
+def _ceiling(samples: np.ndarray, usual_below: float) -> float:
+    count, total = 0, 0.0
+    for value in samples:
+        if value <= usual_below:
+            count, total = count + 1, total + value
+    return _GLINT * total / count if total > 0 else np.inf
+
+
+@compiled
+def _standardise(
+    band: np.ndarray, valid: np.ndarray, mean: np.ndarray, gain: np.ndarray, top: int, left: int, levels: np.ndarray
+) -> None:
+    """The statistics are interpolated between the cells' centres."""
+    height, width = levels.shape
+    shares = ((np.arange(CELL) + 0.5) / CELL).astype(np.float32)
+    wide = np.empty((2, 2, width), np.float32)  # each statistic, along the rows of cells above and below
+    for y in range(height):
+        row, down = divmod(top + y + CELL // 2, CELL)
+        if y == 0 or down == 0:
+            for x in range(width):
+                column, across = divmod(left + x + CELL // 2, CELL)
+                for kind, cells in enumerate((mean, gain)):
+                    for side in range(2):
+                        before, after = cells[row + side, column], cells[row + side, column + 1]
+                        wide[kind, side, x] = before + (after - before) * shares[across]
+        source, known, target, share = band[top + y][left:], valid[top + y][left:], levels[y], shares[down]
+        mean_above, mean_below, gain_above, gain_below = wide[0, 0], wide[0, 1], wide[1, 0], wide[1, 1]
+        for x in range(width):
+            away = np.float32(source[x]) - (mean_above[x] + (mean_below[x] - mean_above[x]) * share)
+            level = away * (gain_above[x] + (gain_below[x] - gain_above[x]) * share) + np.float32(MIDDLE + 0.5)
+            target[x] = np.int32(min(max(level, np.float32(0)), np.float32(255))) * known[x]
