@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import xarray
@@ -23,16 +24,17 @@ from boundreg_dask.evaluation.metrics import evaluate_results
 from boundreg_dask.io.images import names_several, open_imagery, open_sources, to_keep
 from boundreg_dask.io.ingest import ingest_to
 from boundreg_dask.io.lazy import open_image as open_image
-from boundreg_dask.io.source import ReadOptions
+from boundreg_dask.io.source import ReadOptions, Source
 from boundreg_dask.io.storage import PathLike, claim, locate
 from boundreg_dask.io.vectors import VectorQuery
 from boundreg_dask.report.notebook_views import Folders, model_view
 from boundreg_dask.report.training_report import write_training_report
 from boundreg_dask.tiling.workers import Workers, open_workers
+from boundreg_dask.training.bank.recipe import BankRecipe
 from boundreg_dask.training.dataset import TrainingSet
 from boundreg_dask.training.pb.settings import PRESET, PbSettings
 from boundreg_dask.training.settings import Settings
-from boundreg_dask.training.train import train, tune
+from boundreg_dask.training.train import Trained, train, tune
 
 
 class Detector(BaseEstimator):
@@ -54,6 +56,7 @@ class Detector(BaseEstimator):
         *,
         photographs: bool | None = None,
         resolution: float | None = None,
+        normalise: bool | None = None,
         planes: Sequence[str] | str | None = None,
         filters: int | None = None,
         context_filters: int | None = None,
@@ -126,15 +129,25 @@ class Detector(BaseEstimator):
         width_field: str | None = None,
         work_dir: PathLike | None = None,
         report: PathLike | None = None,
+        start: PathLike | Detector | None = None,
+        **reading: Any,
     ) -> Self:
         """Learn from images (paths, folders or arrays) and their labels (masks, vector files or GeoDataFrames).
 
         `work_dir` keeps checkpoints, and on a cluster must be a place that every worker sees. `report` names an HTML
-        file for the precision-recall curve and the worst misses.
+        file for the precision-recall curve and the worst misses. `start` is a model to adapt, as `train --from` does:
+        a bundled one's name, a file or a fitted detector. `reading` is any of `mosaic`, `res`, `crs`, `bidx`, `nodata`
+        and `alpha`, as for `open_image`.
         """
-        data = self._training_set(images, labels, VectorQuery(layer, where, width_field), aoi)
+        query = VectorQuery(layer, where, width_field)
+        data = self._training_set(_opened(images, **reading), labels, query, aoi, _model_of(start))
+        return self._learn(partial(train, data), work_dir, report)
+
+    def _learn(
+        self, learn: Callable[[UPath, Workers], Trained], work_dir: PathLike | None, report: PathLike | None
+    ) -> Self:
         with self._working_in(work_dir) as (folder, workers):
-            self.model_, misses = train(data, folder, workers)
+            self.model_, misses = learn(folder, workers)
         if report is not None:
             write_training_report(locate(report), "Training", self.model_.description.training, misses)
         return self
@@ -151,20 +164,29 @@ class Detector(BaseEstimator):
         where: str | None = None,
         width_field: str | None = None,
         work_dir: PathLike | None = None,
+        **reading: Any,
     ) -> Any:
         """Try a grid of `trees`, `depth`, `learning_rate`, `l2` and `feature_share` on one stage's samples.
 
         The stages before it are trained first. Returns dask-ml's fitted `GridSearchCV`, whose `best_params_` suit
         `set_params`. The other arguments are those of `fit`.
         """
-        data = self._training_set(images, labels, VectorQuery(layer, where, width_field), aoi)
+        data = self._training_set(_opened(images, **reading), labels, VectorQuery(layer, where, width_field), aoi)
         with self._working_in(work_dir) as (folder, workers):
             return tune(data, grid, stage, folder, workers)
 
-    def _training_set(self, images: Any, labels: Any, query: VectorQuery, aoi: Any) -> TrainingSet:
+    def _changes(self) -> dict[str, Any]:
         known = Settings.model_fields | PbSettings.model_fields
-        changes = {name: value for name, value in self.get_params().items() if name in known and value is not None}
-        return TrainingSet.of(open_sources(images), labels, self.task, self.preset, changes, query, aoi)
+        return {name: value for name, value in self.get_params().items() if name in known and value is not None}
+
+    def _training_set(
+        self, sources: list[Source], labels: Any, query: VectorQuery, aoi: Any, start: Model | None = None
+    ) -> TrainingSet:
+        changes = self._changes()
+        if start:  # a loaded detector carries its model's settings, which nobody asked the added trees to have
+            own = start.description.training.get("settings", {})
+            changes = {name: value for name, value in changes.items() if value != own.get(name)}
+        return TrainingSet.of(sources, labels, self.task, self.preset, changes, query, aoi, start)
 
     @contextmanager
     def _working_in(self, work_dir: PathLike | None) -> Iterator[tuple[UPath, Workers]]:
@@ -251,7 +273,7 @@ class Detector(BaseEstimator):
         options = RunOptions(
             outputs, tiles, tile_size, bounds, aoi, out_res, blocks, threshold, stretch, overwrite, crests
         )
-        sources, by_stem = open_sources(images, ReadOptions(**reading), mosaic), not mosaic and names_several(images)
+        sources, by_stem = _opened(images, mosaic, **reading), not mosaic and names_several(images)
         with self._workers() as workers:
             return Folders(run_images(model, sources, locate(out), by_stem, options, workers))
 
@@ -260,6 +282,25 @@ class CenterlineDetector(Detector):
     """Finds the middle of roads and other long, narrow things."""
 
     task = "centerlines"
+
+    def learn_bank(
+        self,
+        places: Sequence[tuple[Any, Any]],
+        *,
+        leave_out: Sequence[tuple[Any, Any]] = (),
+        batches: int | None = None,
+        teacher: PathLike | Detector | None = None,
+        layer: str | None = None,
+        where: str | None = None,
+        work_dir: PathLike | None = None,
+        report: PathLike | None = None,
+        **reading: Any,
+    ) -> Self:
+        """What `boundreg-dask learn-bank` does. Each place is a pair of images and labels, as `fit` takes them."""
+        kept, aside = ([(_opened(images, **reading), labels) for images, labels in own] for own in (places, leave_out))
+        query = VectorQuery(layer, where)
+        recipe = BankRecipe.of(kept, aside, self.preset, batches, _model_of(teacher), self._changes(), query)
+        return self._learn(recipe.train, work_dir, report)
 
 
 class BoundaryDetector(Detector):
@@ -273,6 +314,14 @@ class BoundaryDetector(Detector):
         `orientation` is the boundary's, in degrees anticlockwise from the rows.
         """
         return lazy_oriented(self._fitted(), open_imagery(image), tile_size, stretch)
+
+
+def _opened(images: Any, mosaic: bool = False, **reading: Any) -> list[Source]:
+    return open_sources(images, ReadOptions(**reading), mosaic)
+
+
+def _model_of(model: PathLike | Detector | None) -> Model | None:
+    return None if model is None else model._fitted() if isinstance(model, Detector) else load_model(model)
 
 
 def load(model: PathLike = "roads") -> Detector:

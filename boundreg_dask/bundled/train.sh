@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Train a bundled model again: train.sh roads|roads-accurate|fields|boundaries|pb DATA [options of `boundreg-dask train`]
-# DATA holds massachusetts/train, fields_naip/train and bsds500/{train,val}, each with images/ and labels/.
+# Train a bundled model again: train.sh roads|roads-accurate|fields|boundaries|pb DATA [further options]
+# The road models need the extra `bank`, and roads learns from the bundled roads-accurate, so train that first.
+# DATA holds massachusetts/train, places/train/*, fields_naip/train and bsds500/{train,val}, each with images/ and labels/.
 set -euo pipefail
 name=$1 data=$(realpath "$2") scratch=$(mktemp -d)
 shift 2
@@ -8,22 +9,36 @@ trap 'rm -rf "$scratch"' EXIT
 
 case $name in
   roads | roads-accurate)
+    # Every fourth tile of Massachusetts is left out at first, and so are three whole places.
+    count=0
+    for image in "$data"/massachusetts/train/images/*; do
+      part=$scratch/$((count++ % 4 == 1))
+      mkdir -p "$part"/{images,labels}
+      ln -s "$image" "$part/images"
+      ln -s "$data/massachusetts/train/labels/$(basename "${image%.*}").png" "$part/labels"
+    done
+    places=("$scratch"/0/{images,labels} "$data"/places/train/{dubai,pardubice,japan}/{images,labels})
+    for place in "$scratch/1" "$data"/places/train/{chateaugiron,santa_monica,vegas}; do
+      places+=(--leave-out "$place"/{images,labels})
+    done
+    origin="Massachusetts Roads (Mnih 2013), from MassGIS imagery and OpenStreetMap; Dubai, from MBRSC imagery labelled by Humans in the Loop; Pardubice, from ČÚZK imagery and OpenStreetMap contributors; Châteaugiron, from IGN imagery and OpenStreetMap contributors; Las Vegas, from SpaceNet; Santa Monica, from NAIP chips of Ventura and others and the city's centerlines; Japan, from GSI"
+    terms="Massachusetts: no licence stated; Dubai: CC0; Pardubice: CC BY 4.0 and ODbL; Châteaugiron: Licence Ouverte and ODbL; Las Vegas: CC BY-SA 4.0; Santa Monica: public domain imagery, chips CC BY 4.0, lines free to use; Japan: Public Data License 1.0"
+    command=(learn-bank "${places[@]}")
     if [ "$name" = roads ]; then
-      set -- --set copies=2 --set dark_asphalt=0.6 "$@"
+      command+=(--teacher roads-accurate)
+      origin+="; taught by roads-accurate, which began as torchvision's ResNet-18, trained on ImageNet"
+      terms+="; ResNet-18 weights: BSD-3-Clause, from ImageNet images offered for non-commercial research"
     else
-      set -- --preset accurate --set copies=3 --set dark_asphalt=0.4 --set samples=1600000 "$@"
-    fi
-    examples=$data/massachusetts/train task=centerlines
-    origin="Massachusetts Roads (Mnih 2013), from MassGIS imagery and OpenStreetMap"
-    terms="no licence stated" ;;
+      command+=(--preset accurate)
+    fi ;;
   fields)
-    examples=$data/fields_naip/train task=boundaries
-    set -- --set samples=300000 --set copies=1 "$@"
+    command=(train "$data"/fields_naip/train/{images,labels} --task boundaries)
+    command+=(--set samples=300000 --set copies=1 --set normalise=false)
     origin="NAIP aerial images with the field labels of Radix (superlinear-ai/agoro-field-boundary-detector)"
     terms="MIT, copyright 2021 Radix; the imagery is public domain" ;;
   boundaries | pb)
-    examples=$scratch task=boundaries
-    if [ "$name" = pb ]; then set -- --preset pb "$@"; fi
+    command=(train "$scratch"/{images,labels} --task boundaries)
+    if [ "$name" = pb ]; then command+=(--preset pb); fi
     origin="BSDS500 train and val (Martin, Fowlkes, Tal and Malik 2001; Arbeláez, Maire, Fowlkes and Malik 2011), University of California, Berkeley"
     terms="for research and education"
     for kind in images labels; do
@@ -33,6 +48,5 @@ case $name in
   *) echo "There is no bundled model $name." >&2; exit 2 ;;
 esac
 
-boundreg-dask train "$examples/images" "$examples/labels" -o "$scratch/$name.boundreg" --task $task \
-  --set "origin=$origin" --set "terms=$terms" "$@"
+boundreg-dask "${command[@]}" -o "$scratch/$name.boundreg" --set "origin=$origin" --set "terms=$terms" "$@"
 mv "$scratch/$name.boundreg" "$(dirname "$0")"

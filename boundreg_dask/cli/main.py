@@ -2,6 +2,8 @@
 
 import json
 import logging
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import click
@@ -25,7 +27,9 @@ def main() -> None:
 @click.option("-o", "--out", required=True, metavar="OUT", help="Folder for the results.")
 @shared.planning
 @shared.lining
-@click.option("--stretch/--no-stretch", default=True, help="Scale unfamiliar values to the model's (the default).")
+@click.option(
+    "--stretch/--no-stretch", default=True, help="Scale unfamiliar values, for a model that does not normalise."
+)
 @shared.reading
 @shared.working
 @shared.overwrite
@@ -55,47 +59,73 @@ def run(images: tuple[str, ...], out: str, model: str, **options: Any) -> None:
 @main.command()
 @click.argument("images")
 @click.argument("labels")
-@click.option("-o", "--out", required=True, metavar="FILE", help="The model file. Its report is written beside it.")
-@click.option("--task", type=click.Choice(["centerlines", "boundaries"]), default="centerlines", show_default=True)
+@shared.training
+@click.option("--from", "start", metavar="MODEL", help="Adapt this model, such as roads, and do not start afresh.")
+@click.option("--task", type=click.Choice(["centerlines", "boundaries"]), help="What to find.  [default: centerlines]")
 @click.option("--preset", default="default", metavar="default|accurate|paper|pb", help="The settings to start from.")
-@click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Change one setting; may be repeated.")
 @shared.aoi
 @shared.label_query
 @click.option("--radii", metavar="6,8", help="Radii to train at, in base pixels, for a model that gives widths.")
 @click.option("--width-field", metavar="NAME", help="Field with each line's width in metres.")
-@click.option("--work-dir", metavar="PATH", help="Keep checkpoints here.  [default: beside FILE, until it is written]")
 @shared.reading
 @shared.working
 @shared.overwrite
-def train(images: str, labels: str, out: str, changes: tuple[str, ...], work_dir: str | None, **options: Any) -> None:
+def train(images: str, labels: str, start: str | None, changes: tuple[str, ...], **options: Any) -> None:
     """Train a model on images and their labels.
 
     IMAGES and LABELS are files or folders; folders pair by name. LABELS are masks, or lines or polygons in any CRS.
     """
-    from boundreg_dask.detection.model_file import save_model
-    from boundreg_dask.io.storage import check_inputs_are_safe, claim, locate, remove
+    from boundreg_dask.cli.training import parsed_changes, train_to_file
+    from boundreg_dask.detection.model_file import load_model
     from boundreg_dask.io.vectors import VectorQuery
-    from boundreg_dask.report.training_report import write_training_report
     from boundreg_dask.training.dataset import TrainingSet
     from boundreg_dask.training.train import train as train_model
 
-    if bare := [change for change in changes if "=" not in change]:
-        raise InputError(f"--set {bare[0]} has no value. Write it like --set trees=300.")
-    asked = dict(change.split("=", 1) for change in changes) | ({"radii": options["radii"]} if options["radii"] else {})
+    asked = parsed_changes(changes) | ({"radii": options["radii"]} if options["radii"] else {})
     query = VectorQuery(options["layer"], options["where"], options["width_field"])
-    data = TrainingSet.of(
-        shared.take_sources(images, options), labels, options["task"], options["preset"], asked, query, options["aoi"]
+    sources, model = shared.take_sources(images, options), load_model(start) if start else None
+    data = TrainingSet.of(sources, labels, options["task"], options["preset"], asked, query, options["aoi"], model)
+    train_to_file(partial(train_model, data), [images, labels, options["aoi"]], options)
+
+
+@main.command("learn-bank")
+@click.argument("places", nargs=-1, required=True, metavar="IMAGES LABELS [IMAGES LABELS]...")
+@shared.training
+@click.option(
+    "--leave-out",
+    nargs=2,
+    multiple=True,
+    metavar="IMAGES LABELS",
+    help="A further place, kept from the bank until the trees and the threshold are chosen on it; may be repeated.",
+)
+@click.option("--preset", default="default", metavar="default|accurate", help="A small bank, or a large one.")
+@click.option("--batches", type=int, metavar="N", help="How long the bank learns.  [default: the preset's]")
+@click.option("--teacher", metavar="MODEL", help="Also learn from what this model's bank sees.")
+@shared.label_query
+@shared.reading
+@shared.working
+@shared.overwrite
+def learn_bank(places: tuple[str, ...], leave_out: tuple[tuple[str, str], ...], **options: Any) -> None:
+    """Train a centerline model with a deep filter bank of its own. It needs the extra `bank`.
+
+    Each pair of IMAGES and LABELS is one place, as `train` takes them.
+    """
+    from boundreg_dask.cli.training import parsed_changes, train_to_file
+    from boundreg_dask.detection.model_file import load_model
+    from boundreg_dask.io.vectors import VectorQuery
+    from boundreg_dask.training.bank.recipe import BankRecipe
+
+    if len(places) % 2:
+        raise InputError(f"{places[-1]} has no labels after it. Give IMAGES and LABELS in pairs.")
+    reuse_freed_memory()
+    kept, aside = (
+        [(shared.take_sources(images, dict(options)), labels) for images, labels in pairs]
+        for pairs in (zip(places[::2], places[1::2], strict=True), leave_out)
     )
-    path = claim(out, options["overwrite"])
-    report = claim(path.with_name(f"{path.stem}.report.html"), options["overwrite"])
-    check_inputs_are_safe(filter(None, [images, labels, options["aoi"]]), [path, report])
-    scratch = path.with_name(f".{path.name}.unfinished")
-    with shared.take_workers(options) as workers:
-        model, misses = train_model(data, locate(work_dir) if work_dir else scratch, workers)
-    save_model(model, path)
-    write_training_report(report, path.name, model.description.training, misses)
-    remove(scratch)
-    log.info("The model is %s, and its report is %s", out, report)
+    teacher = load_model(options["teacher"]) if options["teacher"] else None
+    changes, query = parsed_changes(options["changes"]), VectorQuery(options["layer"], options["where"])
+    recipe = BankRecipe.of(kept, aside, options["preset"], options["batches"], teacher, changes, query)
+    train_to_file(recipe.train, [*places, *chain(*leave_out)], options)
 
 
 @main.command()

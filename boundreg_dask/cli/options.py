@@ -69,6 +69,13 @@ label_query = _together(
     click.option("--layer", metavar="NAME", help="The layer of the label file."),
     click.option("--where", metavar="SQL", help="Use only the labels that match, such as \"kind = 'road'\"."),
 )
+training = _together(
+    click.option("-o", "--out", required=True, metavar="FILE", help="The model file. Its report is written beside it."),
+    click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Change one setting; may be repeated."),
+    click.option(
+        "--work-dir", metavar="PATH", help="Keep checkpoints here.  [default: beside FILE, until it is written]"
+    ),
+)
 lining = _together(
     click.option("--threshold", type=float, metavar="T", help="Score that makes a line.  [default: the model's]"),
     click.option("--crests", is_flag=True, help="Give the score's plain crests as lines, with no tracing."),

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import count, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from boundreg_dask.detection.radiometry import Levels, measure_levels
+from boundreg_dask.detection.radiometry import Levels, Normalisation, measure_levels
 from boundreg_dask.errors import InputError
+from boundreg_dask.features import normalisation
 from boundreg_dask.features.filters import to_bytes
 from boundreg_dask.features.resampling import Taps, cubic_taps, doubling_taps, resample, taps
 from boundreg_dask.io.source import Source
@@ -22,6 +23,12 @@ _SHARP_BELOW = 1.5  # source pixels to a base pixel
 _SPOT, _SPOTS, _MAX_SPOTS = 128, 24, 1000  # a survey's windows: their side, how many if all is valid, and at most
 
 
+class Pictured(NamedTuple):
+    base: np.ndarray  # the bytes that a model reads, 0 where masked
+    valid: np.ndarray
+    picture: np.ndarray  # the bytes to show to a person
+
+
 @dataclass(frozen=True, eq=False)
 class BaseImage:
     source: Source
@@ -30,7 +37,7 @@ class BaseImage:
     extent: Window
     doubled: bool = False  # the source has the working grid's own pixels, and keeps them sharp
     focus: Window | None = None  # the part that is asked for
-    scaling: Levels | None = None
+    scaling: Levels | Normalisation | None = None
 
     def _taps(self, window: Window, make: Callable[..., Taps]) -> tuple[Taps, Taps, Window]:
         rows, columns = (
@@ -41,17 +48,42 @@ class BaseImage:
 
     def part(self, window: Window) -> Any:
         """As little as a task needs to read this window: a `BaseImage`, or a dask `Delayed` of one."""
-        part = self.source.part(window.grow(2).scale(*self.step).grow(3).clip(self.source.grid.window))
+        part = self.source.part(self._around(window).grow(2).scale(*self.step).grow(3).clip(self.source.grid.window))
         if isinstance(part, Source):
             return replace(self, source=part)
         return job(_with_source, image=replace(self, source=None), source=part)  # type: ignore[arg-type]
 
+    def _around(self, window: Window) -> Window:
+        """What the bytes of a window depend on."""
+        if not isinstance(self.scaling, Normalisation):
+            return window
+        return window.scale(1 / normalisation.CELL).scale(normalisation.CELL).grow(normalisation.REACH)
+
+    @property
+    def _saturated(self) -> float:
+        """In a type of over 8 bits, the greatest value may lie far above all real ones, and would swamp a mean."""
+        dtype = np.dtype(self.source.dtype)
+        wide = isinstance(self.scaling, Normalisation) and dtype.kind in "ui" and dtype.itemsize > 1
+        return 0.9999 * np.iinfo(dtype).max if wide else np.inf
+
     def values(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
         """The source's own values, averaged over its valid pixels."""
-        sharp = max(self.step) < _SHARP_BELOW and self.step != (1, 1) and not self.doubled
-        make = cubic_taps if sharp else doubling_taps if self.doubled else taps
-        rows, columns, own = self._taps(window, make)
-        values, valid = self.source.read(own, self.bands)
+        values, valid = self.source.read(self._taps(window, self._make_taps)[2], self.bands)
+        plain, found = self._averaged(window, values, valid)
+        if self.step == (1, 1) or self._saturated == np.inf or values.max() < self._saturated:
+            return plain, found
+        clean, some = self._averaged(window, values, valid & (values < self._saturated).all(axis=0))
+        return np.where(some, clean, plain), found
+
+    @property
+    def _make_taps(self) -> Callable[..., Taps]:
+        if self.doubled:
+            return doubling_taps
+        return cubic_taps if max(self.step) < _SHARP_BELOW and self.step != (1, 1) else taps
+
+    def _averaged(self, window: Window, values: np.ndarray, valid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        make = self._make_taps
+        (rows, columns, own), sharp = self._taps(window, make), make is cubic_taps
         if not valid.any():
             return np.zeros((len(values), *window.shape), np.uint8), np.zeros(window.shape, bool)
         values = values if valid.all() else np.where(valid, values, values.dtype.type(0))
@@ -69,15 +101,39 @@ class BaseImage:
 
     def read(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
         """Bytes, 0 where masked, and which pixels are valid."""
+        return self.pictured(window)[:2]
+
+    def pictured(self, window: Window) -> Pictured:
         assert self.scaling is not None
-        base, valid = np.zeros((len(self.bands), *window.shape), np.uint8), np.zeros(window.shape, bool)
+        if isinstance(self.scaling, Normalisation):
+            return self._normalised(window, self.scaling)
+        base, valid = self._scaled(window, self.scaling)
+        return Pictured(base, valid, base)
+
+    def _blocks(self, window: Window) -> Iterator[tuple[Window, np.ndarray, np.ndarray]]:
+        """The parts of a window that have valid pixels, with their values and those pixels."""
         for block in window.tiles(max(8, int(READ_SIDE / max(*self.step, 1)))):
             values, found = self.values(block)
-            if not found.any():
-                continue
+            if found.any():
+                yield block, values, found
+
+    def _normalised(self, window: Window, rule: Normalisation) -> Pictured:
+        around, in_bytes = self._around(window).clip(self.extent), self.source.dtype == "uint8"
+        values = np.zeros((len(self.bands), *around.shape), np.uint8 if in_bytes else np.float32)
+        valid = np.zeros(around.shape, bool)
+        for block, own, found in self._blocks(around):
+            crop(valid, around, block)[...] = found
+            for target, band in zip(crop(values, around, block), own, strict=True):
+                target[...] = to_bytes(band, 0, 255) if in_bytes and band.dtype != np.uint8 else band
+        base = normalisation.normalised(values, valid, rule.light_bands, window.within(around).slices, self._saturated)
+        return Pictured(base, crop(valid, around, window), crop(values, around, window) if in_bytes else base)
+
+    def _scaled(self, window: Window, scaling: Levels) -> tuple[np.ndarray, np.ndarray]:
+        base, valid = np.zeros((len(self.bands), *window.shape), np.uint8), np.zeros(window.shape, bool)
+        for block, values, found in self._blocks(window):
             crop(valid, window, block)[...] = found
             for index, (target, band) in enumerate(zip(crop(base, window, block), values, strict=True)):
-                low, high, curve = self.scaling.low[index], self.scaling.high[index], self.scaling.curve(index)
+                low, high, curve = scaling.low[index], scaling.high[index], scaling.curve(index)
                 levels = (
                     band if band.dtype == np.uint8 and (low, high) == (0, 255) else to_bytes(band, low, high) * found
                 )

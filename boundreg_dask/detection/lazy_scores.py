@@ -15,7 +15,7 @@ from boundreg_dask.detection.base_image import BaseImage
 from boundreg_dask.detection.model import Model
 from boundreg_dask.detection.network import Network, scene_edges
 from boundreg_dask.detection.pb_tiles import oriented_features, oriented_pb
-from boundreg_dask.detection.radiometry import Levels
+from boundreg_dask.detection.radiometry import Levels, Normalisation, Radiometry
 from boundreg_dask.detection.rescaling import BaseReader
 from boundreg_dask.detection.retracing import TraceOptions, stored_part
 from boundreg_dask.detection.scale_zones import zone_margin, zoned_scores
@@ -25,6 +25,7 @@ from boundreg_dask.detection.surface import HeldScores
 from boundreg_dask.detection.tile_scores import score_tile, tile_input
 from boundreg_dask.detection.tracing import tracing_window
 from boundreg_dask.errors import InputError
+from boundreg_dask.features.deep_bank import Placing
 from boundreg_dask.features.oriented_filters import ANGLES
 from boundreg_dask.io.chunk_index import check_chunks
 from boundreg_dask.io.grid import Grid
@@ -92,7 +93,12 @@ def _tiles(
     image, extent, source = scene.base_image(scene.reduced()), scene.working.window, scene.source
     usual = SIDE if count * np.dtype(dtype).itemsize <= 200 else SIDE // 2
     side = usual if tile_size is None else max(1, round(tile_size / (2 * np.mean(scene.scale))))
-    scaling = job(_told, model=model, name=source.name, dtype=source.dtype, levels=image.survey() if stretch else None)
+    radiometry = model.description.radiometry
+    if isinstance(radiometry, Normalisation):
+        image, scaling = replace(image, scaling=radiometry), _held(radiometry)
+    else:
+        levels = image.survey() if stretch else None
+        scaling = job(_told, radiometry=radiometry, name=source.name, dtype=source.dtype, levels=levels)
     model = model.sized_for(source.grid)
     shared = _held(model)
     if isinstance(image.part(image.extent), BaseImage):
@@ -120,13 +126,13 @@ def _held(value: Any) -> Any:
     return dask.delayed(value, traverse=False)
 
 
-def _told(model: Model, name: str, dtype: str, levels: Levels | None) -> Levels:
-    scaling, note = model.description.radiometry.scaling_for(dtype, levels)
+def _told(radiometry: Radiometry, name: str, dtype: str, levels: Levels | None) -> Levels:
+    scaling, note = radiometry.scaling_for(dtype, levels)
     tell([(name, note)] if note else [])
     return scaling
 
 
-def _reader(image: BaseImage, scaling: Levels) -> BaseReader:
+def _reader(image: BaseImage, scaling: Levels | Normalisation) -> BaseReader:
     return BaseReader(replace(image, scaling=scaling).read, image.extent)
 
 
@@ -138,8 +144,9 @@ def _scores(core: Window, model: Model, image: BaseImage, scaling: Levels, names
 
 
 def _planes(core: Window, model: Model, image: BaseImage, scaling: Levels) -> np.ndarray:
-    reader = _reader(image, scaling)
-    return np.stack(model.planes.of_image(*reader.mirrored(core.grow(model.planes.reach).scale(2)))[0])
+    around = core.grow(model.planes.reach).scale(2)
+    place = Placing(around[:2], image.extent.ranges)
+    return np.stack(model.planes.of_image(*_reader(image, scaling).mirrored(around), place).planes)
 
 
 def _oriented(core: Window, model: Model, image: BaseImage, scaling: Levels, features: bool) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 
 from boundreg_dask.detection.pb import Pb
-from boundreg_dask.detection.radiometry import Radiometry
+from boundreg_dask.detection.radiometry import Normalisation, Radiometry
 from boundreg_dask.errors import InputError
 from boundreg_dask.features.context_planes import CONTEXT_REACH
 from boundreg_dask.features.planes import Planes
@@ -87,7 +87,7 @@ class Description(Frozen):
     bands: tuple[str, ...] = Field(min_length=1, max_length=MAX_MODEL_BANDS)
     resolution: float = Field(gt=0)  # metres, of the base grid; the working grid has twice that
     photographs: bool  # an image with no pixel size is taken at the working grid's, and not the base grid's
-    radiometry: Radiometry
+    radiometry: Radiometry | Normalisation
     steered: bool
     gate: float = Field(ge=0, lt=1)
     sparse: bool = False  # the trees score a lattice of a quarter of the pixels
@@ -98,7 +98,11 @@ class Description(Frozen):
     region_threshold: float | None = Field(gt=0, lt=1)  # the mean score of a border that keeps two regions apart
     origin: str
     terms: str
-    training: dict[str, Any]  # a record for people: nothing depends on it
+    training: dict[str, Any]  # a record for people, and the settings that adapting starts from
+
+    @property
+    def normalised(self) -> bool:
+        return isinstance(self.radiometry, Normalisation)
 
 
 @dataclass(frozen=True)
@@ -149,7 +153,7 @@ class Model:
 
     def __post_init__(self) -> None:
         about = self.description
-        if len(about.radiometry.scaling.low) != len(about.bands):
+        if isinstance(about.radiometry, Radiometry) and len(about.radiometry.scaling.low) != len(about.bands):
             raise ValueError("the scaling does not match the bands")
         if self.pb:
             if self.stages or about.radii:

@@ -16,6 +16,7 @@ from boundreg_dask.classifiers.kinds import CLASSIFIERS, Classifier
 from boundreg_dask.detection.model import Description, Model, Stage, Tracer, TraceSettings
 from boundreg_dask.detection.pb import Pb
 from boundreg_dask.errors import InputError
+from boundreg_dask.features.deep_bank import BankLayer, DeepBank
 from boundreg_dask.features.filter_banks import FilterBank
 from boundreg_dask.features.pb_cues import Cues, Recipe
 from boundreg_dask.features.planes import Planes
@@ -23,7 +24,7 @@ from boundreg_dask.features.stencil import FeatureSet
 from boundreg_dask.forest.tables import Forest
 from boundreg_dask.io.storage import PathLike, locate, write_whole
 
-FORMAT = 1
+FORMAT = 2  # it adds local normalisation and deep filter banks to format 1
 SUFFIX = ".boundreg"
 MAX_BYTES = 256 * 2**20
 DAMAGE = (
@@ -103,8 +104,10 @@ class Parts(NamedTuple):
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                 raise ValueError(f"it unpacks to over {MAX_BYTES // 2**20} MiB")
             document = json.loads(archive.read("model.json"))
-            if document["format"] != FORMAT:
-                raise ValueError(f"it has format {document['format']} and this release reads {FORMAT}, so upgrade it")
+            if document["format"] not in range(1, FORMAT + 1):
+                raise ValueError(
+                    f"it has format {document['format']} and this release reads up to {FORMAT}, so upgrade it"
+                )
 
             def table(name: str) -> np.ndarray:
                 return np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
@@ -159,6 +162,20 @@ def classifier_of(parts: Parts) -> Classifier:
     return kind({name: parts.arrays[f"classifier/{name}"] for name in ("spread", *kind.axes)})
 
 
+def deep_parts(bank: DeepBank | None) -> Parts:
+    if bank is None:
+        return Parts({})
+    described = {"bands": bank.bands, "layers": [layer.model_dump(mode="json") for layer in bank.layers]}
+    return Parts({"deep": described}, arrays={f"deep/{name}": array for name, array in bank.arrays.items()})
+
+
+def deep_of(parts: Parts) -> DeepBank | None:
+    if (described := parts.document.get("deep")) is None:
+        return None
+    arrays = {name.removeprefix("deep/"): array for name, array in parts.arrays.items() if name.startswith("deep/")}
+    return DeepBank(int(described["bands"]), tuple(map(BankLayer.model_validate, described["layers"])), arrays)
+
+
 def bundled_names() -> list[str]:
     return sorted(path.stem for path in _BUNDLED.glob(f"*{SUFFIX}"))
 
@@ -175,7 +192,9 @@ def _parts(model: Model) -> Parts:
     }
     banks, tracing = [*planes.banks, *filter(None, [planes.context_bank])], tracer_parts(model.tracer)
     arrays = {} if planes.textons is None else {"planes/textons": planes.textons}
-    return Parts({**document, **tracing.document}, model.stages, banks, tracing.path_forest, arrays)
+    deep = deep_parts(planes.deep)
+    document = {**document, **tracing.document, **deep.document}
+    return Parts(document, model.stages, banks, tracing.path_forest, {**arrays, **deep.arrays})
 
 
 def _model(parts: Parts) -> Model:
@@ -186,7 +205,8 @@ def _model(parts: Parts) -> Model:
     banks, stages = list(parts.banks), list(parts.stages)
     context_bank = banks.pop() if described["context_bank"] else None
     textons = parts.arrays["planes/textons"] if "pb" in described["kinds"] else None
-    planes = Planes(about.bands, tuple(described["kinds"]), bool(described["luv"]), tuple(banks), context_bank, textons)
+    kinds, luv = tuple(described["kinds"]), bool(described["luv"])
+    planes = Planes(about.bands, kinds, luv, tuple(banks), context_bank, textons, deep_of(parts))
     chains = tuple(
         tuple(stages.pop(0) for _ in range(counts["each"])) for _ in range(min(counts["chains"], len(stages)))
     )
@@ -237,8 +257,10 @@ def _describe_stages(model: Model) -> dict[str, Any]:
         }
         for one in model.chains[0]
     ]
+    deep = model.planes.deep
     return {
         "planes": model.planes.kinds,
+        "deep_bank": deep and {"layers": len(deep.layers), "products_per_pixel": round(deep.products)},
         "tracer": model.tracer and model.tracer.settings.model_dump(),
         "stages": stages,
     }

@@ -1,4 +1,4 @@
-"""One scaling of values for a whole scene, so that it looks to a model like its training imagery."""
+"""How an image's values become bytes: by local normalisation, or by one scaling for the whole scene."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 _TAILS = 0.5, 99.5  # the percentiles that stand for a scene's black and white
 _FLAT = 24  # of 255: a scene with less range than this has no contrast to restore
@@ -43,7 +43,17 @@ def measure_levels(samples: np.ndarray) -> Levels | None:
     return Levels.of(*np.percentile(np.sort(kept), [*_TAILS, 50], axis=1))  # sorting first is the quicker way
 
 
+class Normalisation(BaseModel):
+    """Each band is set against its mean and deviation nearby, so it needs to know nothing of the training imagery."""
+
+    model_config = ConfigDict(frozen=True)
+
+    light_bands: int = Field(ge=0)  # so many bands at the start measure light, and not heights or the like
+
+
 class Radiometry(BaseModel):
+    """One scaling for a whole scene, so that it looks to a model like its training imagery."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     dtype: str

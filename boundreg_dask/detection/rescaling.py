@@ -8,7 +8,7 @@ import numpy as np
 from boundreg_dask.features.filters import to_bytes
 from boundreg_dask.features.resampling import resample, taps
 from boundreg_dask.io.score_store import score_levels
-from boundreg_dask.tiling.windows import Window, mirror
+from boundreg_dask.tiling.windows import Window, crop, mirror
 
 
 class BaseReader(NamedTuple):
@@ -16,6 +16,10 @@ class BaseReader(NamedTuple):
 
     read: Callable[[Window], tuple[np.ndarray, np.ndarray]]
     extent: Window
+
+    @classmethod
+    def holding(cls, base: np.ndarray, valid: np.ndarray, held: Window, extent: Window) -> "BaseReader":
+        return cls(lambda window: (crop(base, held, window), crop(valid, held, window)), extent)
 
     def mirrored(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
         """Beyond the image lies its mirror image, so that its edge is no edge and roads run on."""

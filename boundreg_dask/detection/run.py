@@ -16,6 +16,7 @@ from upath import UPath
 from boundreg_dask.detection.model import LineSettings, Model
 from boundreg_dask.detection.model_file import digest
 from boundreg_dask.detection.network import scene_edges
+from boundreg_dask.detection.radiometry import Levels
 from boundreg_dask.detection.raster_export import OutputGrid, export_rasters
 from boundreg_dask.detection.regions import REGION_BLOCK, border_threshold, find_regions, region_tables
 from boundreg_dask.detection.retracing import tracing_attributes
@@ -32,13 +33,14 @@ from boundreg_dask.io.geopackage import write_geopackage
 from boundreg_dask.io.images import check_distinct_stems, stem
 from boundreg_dask.io.ingest import input_files, with_cheap_windows
 from boundreg_dask.io.mosaic import Mosaic
-from boundreg_dask.io.network_file import write_network
+from boundreg_dask.io.network_file import count_lines, write_network
 from boundreg_dask.io.output_folder import UNFINISHED, Order, Workspace, output_folder
 from boundreg_dask.io.score_store import ScoreStore
 from boundreg_dask.io.source import Source
 from boundreg_dask.io.storage import check_inputs_are_safe, remove, require_space, to_share, write_whole
 from boundreg_dask.io.stores import DamagedStore
 from boundreg_dask.io.vectors import read_aoi
+from boundreg_dask.report.doubt import Doubt
 from boundreg_dask.report.run_report import write_run_report
 from boundreg_dask.tiling.plan import Plan
 from boundreg_dask.tiling.windows import Window
@@ -89,7 +91,7 @@ def run_images(
             jobs = (job(_run_alone, run=runs[index], model=shared) for index in sorted(small))
             notes = workers.run(jobs, len(small), "images")
         notes += [run.complete(model, workers) for index, run in enumerate(runs) if index not in small]
-    tell(note for note in notes if note)
+    tell(note for own in notes for note in own)
     return destinations
 
 
@@ -98,7 +100,7 @@ def _is_plain(scene: Scene) -> bool:
     return scene.region.size <= 2**28 and isinstance(scene.source.part(scene.grid.window), Source)
 
 
-def _run_alone(run: SceneRun, model: Model) -> tuple[str, str] | None:
+def _run_alone(run: SceneRun, model: Model) -> list[tuple[str, str]]:
     return run.complete(model, Workers())
 
 
@@ -135,22 +137,23 @@ class SceneRun:
     options: RunOptions
     model_digest: str
 
-    def complete(self, model: Model, workers: Workers) -> tuple[str, str] | None:
-        """Returns a note on how the image's values were scaled, if there is one."""
-        note, out = None, OutputGrid.of(self.scene, self.options.out_res)
+    def complete(self, model: Model, workers: Workers) -> list[tuple[str, str]]:
+        """Returns (image, note) pairs on how its values were scaled, and on any doubt about the result."""
+        notes: list[str] = []
+        out = OutputGrid.of(self.scene, self.options.out_res)
         if not self.space.is_built():
             self.space.clear_drafts()
             try:
-                note = self._build(model, out, workers)
+                notes = self._build(model, out, workers)
             except DamagedStore:
                 log.warning("A stored chunk is damaged; what it held is made again.")
                 remove(self.space.folder / "copies")
-                note = self._build(model, out, workers)
+                notes = self._build(model, out, workers)
             self.space.mark_built()
         self.space.publish()
-        return (self.scene.source.name, note) if note else None
+        return [(self.scene.source.name, note) for note in notes]
 
-    def _build(self, model: Model, out: OutputGrid, workers: Workers) -> str | None:
+    def _build(self, model: Model, out: OutputGrid, workers: Workers) -> list[str]:
         scene, options, staged = self.scene, self.options, self.space.staged
         model = model.sized_for(scene.source.grid)
         settings = model.description.lines.at(options.threshold)
@@ -161,8 +164,7 @@ class SceneRun:
             pixels = with_cheap_windows(reduced, self.space.folder / "copies", workers, scene.needed(reduced, halo))
             pixels = pixels if workers.client else decoded_if_small(pixels)
             image = scene.base_image(pixels)
-            levels = workers.one(image.survey()) if options.stretch else None
-            image, note = scaled_image(model, image, levels)
+            image, note = scaled_image(model, image, options.stretch, workers)
             record = self._record(model, out, settings, image.scaling, note)
             store, plan = self._store(model, record)
         with _timed(timings, "scoring"):
@@ -191,10 +193,12 @@ class SceneRun:
                     scene, mask_source, out, scores, settings, options.rasters, as_blocks, record, staged, workers
                 )
                 self.space.mark("rasters")
+        found, about = count_lines(lines) if lines.exists() else None, model.description
+        doubt = Doubt.of(preview, about.lines.threshold, found, judged=about.task == "centerlines")
         if "report" in options.outputs:
             work = {"tiles": plan.count, "tile size": f"{plan.tile_size} pixels", "threads": workers.threads}
-            write_run_report(staged / "report.html", record, preview, lines, scene.base, work, timings)
-        return note
+            write_run_report(staged / "report.html", record, preview, doubt, lines, scene.base, work, timings)
+        return [*filter(None, [note]), *doubt.notes]
 
     def _write_regions(self, model: Model, store: ScoreStore, record: dict[str, Any], workers: Workers) -> None:
         scene, about = self.scene, model.description
@@ -239,7 +243,7 @@ class SceneRun:
                 "scale": list(scene.scale),
                 "bands": list(scene.source.bands),
                 "mask": scene.source.mask_kind,
-                "scaling": [list(part) for part in scaling],
+                "scaling": [list(part) for part in scaling] if isinstance(scaling, Levels) else "local",
                 "notes": [*scene.notes, *filter(None, [note])],
             },
             "model": {

@@ -15,7 +15,7 @@ from boundreg_dask.detection.model import Model
 from boundreg_dask.detection.part import WHOLE, Part
 from boundreg_dask.errors import InputError, redact
 from boundreg_dask.io.area import Area
-from boundreg_dask.io.bands import RGB, match_bands
+from boundreg_dask.io.bands import match_bands
 from boundreg_dask.io.grid import Grid
 from boundreg_dask.io.source import Source
 from boundreg_dask.io.vectors import Vectors, area_on, extent_text, missed
@@ -105,6 +105,8 @@ def place_scene(
     aoi: Vectors | None = None,
 ) -> Scene:
     """The scene for a model of this base resolution and these bands. Its region is empty if the part misses it."""
+    if photograph and not source.grid.placed:  # a white sky or a black backdrop is part of the picture
+        source = source.with_fill_as_data()
     grid, notes, own = source.grid, list(source.notes), resolution * (2 if photograph else 1)
     if not grid.stated_metres and not grid.placed:
         grid = replace(grid, stated_metres=(own, own))
@@ -114,10 +116,6 @@ def place_scene(
     metres = grid.pixel_metres()
     _check_pixel_size(source.name, metres, own, grid)
     picked = match_bands(source.name, source.bands, bands)
-    if source.bands == ("grey",) and tuple(bands) == RGB:
-        notes.append(
-            "it is grey and the model reads colour, so expect weaker results than from a model trained on grey"
-        )
     area = area_on(aoi, grid)
     if bounds is not None:
         west, south, east, north = bounds

@@ -12,7 +12,7 @@ from upath import UPath
 from boundreg_dask.detection.base_image import READ_SIDE, BaseImage
 from boundreg_dask.detection.model import Model
 from boundreg_dask.detection.pb_tiles import block_bytes
-from boundreg_dask.detection.radiometry import Levels
+from boundreg_dask.detection.radiometry import Normalisation
 from boundreg_dask.detection.rescaling import BaseReader
 from boundreg_dask.detection.scale_zones import zone_margin, zoned_scores
 from boundreg_dask.detection.scene import Scene
@@ -23,7 +23,7 @@ from boundreg_dask.io.storage import write_whole
 from boundreg_dask.io.stores import DamagedStore
 from boundreg_dask.report.preview import Preview, PreviewGrid
 from boundreg_dask.tiling.plan import Plan, TileCost
-from boundreg_dask.tiling.windows import Window
+from boundreg_dask.tiling.windows import Window, mirror
 from boundreg_dask.tiling.workers import Workers, job
 
 
@@ -37,6 +37,9 @@ def tile_cost(model: Model, scene: Scene) -> TileCost:
     per_pixel = (64 + 16 * bands + 3 * model.planes.count(with_context=True)) / min(finest, 1) ** 2 + 20 * (
         len(layers) - 1
     )
+    if model.description.normalised:
+        per_pixel += 5 * bands * (1 if values == 1 else 4)
+    per_pixel += 4 * model.planes.deep.scratch_bytes if model.planes.deep else 0
     cues = block_bytes(model.pb, scene.scored) if model.pb else 0
     return TileCost(model.halo, per_pixel, max(reading, exporting, cues), 2 * float(np.mean(scene.scale)))
 
@@ -112,13 +115,14 @@ def _score(
     arrays = {name: store.array(name) for name in stored_arrays(model, all_stages)}
     if mark and (earlier := _earlier_preview(mark, (store.read(core, name) for name in arrays))) is not None:
         return earlier
-    reader = BaseReader(image.read, image.extent)
+    held = tile_input(model, core, image.extent)
+    base, valid, picture = image.pictured(held)
+    reader = BaseReader.holding(base, valid, held, image.extent)
     scores = zoned_scores(model, image, core, tuple(arrays)) or score_tile(model, reader, core)._asdict()
     layers = {name: np.where(area.mask(core), scores[name], np.uint8(MASKED)) for name in arrays}
     for name, array in arrays.items():
         array[store.place(core)] = layers[name]
-    picture = scores["base"] if "base" in scores else reader.mirrored(core.scale(2))[0]
-    piece = grid.piece(core, picture, layers["score"].max(axis=0))
+    piece = grid.piece(core, mirror(picture, held, core.scale(2)), layers["score"].max(axis=0))
     if mark:
         np.savez(content := io.BytesIO(), checksum=_checksum(layers.values()), preview=piece)
         write_whole(mark, content.getvalue())
@@ -138,6 +142,10 @@ def _checksum(layers: Iterable[np.ndarray]) -> int:
     return sum(zlib.crc32(layer.tobytes()) for layer in layers)
 
 
-def scaled_image(model: Model, image: BaseImage, levels: Levels | None) -> tuple[BaseImage, str | None]:
-    scaling, note = model.description.radiometry.scaling_for(image.source.dtype, levels)
+def scaled_image(model: Model, image: BaseImage, stretch: bool, workers: Workers) -> tuple[BaseImage, str | None]:
+    """The image with its rule for making bytes, and what to tell the user of that."""
+    radiometry = model.description.radiometry
+    if isinstance(radiometry, Normalisation):
+        return replace(image, scaling=radiometry), None
+    scaling, note = radiometry.scaling_for(image.source.dtype, workers.one(image.survey()) if stretch else None)
     return replace(image, scaling=scaling), note

@@ -6,6 +6,7 @@ import numpy as np
 
 from boundreg_dask.detection.model import Layout, Stage
 from boundreg_dask.features.context_planes import CONTEXT_REACH, context_planes, root_bytes
+from boundreg_dask.features.deep_bank import Placing
 from boundreg_dask.features.filters import trim
 from boundreg_dask.features.lattice import filled_in, lattice_around
 from boundreg_dask.features.stencil import FeatureSet, poses, turned
@@ -107,10 +108,14 @@ class Probes:
 class TileFeatures(Probes):
     """The image's planes, with room for the last stage's. The window shrinks as context is added."""
 
-    def __init__(self, base: np.ndarray, valid: np.ndarray, window: Window, layout: Layout) -> None:
-        planes, orientation = layout.planes.of_image(base, valid)
+    def __init__(self, base: np.ndarray, valid: np.ndarray, window: Window, layout: Layout, extent: Window) -> None:
+        """`extent` is the whole image's base grid."""
+        place = Placing(base_window(window, layout)[:2], extent.ranges)
+        planes, orientation, hinted = layout.planes.of_image(base, valid, place)
         covered = trim(coverage(valid), layout.reach + layout.planes.reach)
         super().__init__(planes, layout.planes.count(with_context=True), orientation, covered, window, layout)
+        if hinted is not None and layout.gate:
+            self.open = self.valid & trim(hinted, layout.reach)
 
     def add_context(self, scores: np.ndarray, have: Window, window: Window) -> None:
         """Take in the last stage's scores, on the window and a step around it, as far as the image goes."""

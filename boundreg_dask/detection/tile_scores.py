@@ -15,12 +15,11 @@ _FADE = 5  # pixels
 
 
 class TileScores(NamedTuple):
-    """Score bytes on the working grid, by the names that they have in the store, and the base pixels under them."""
+    """Score bytes on the working grid, by the names that they have in the store."""
 
     score: np.ndarray  # (radius, y, x)
     stages: np.ndarray  # (stage, radius, y, x)
     interior: np.ndarray  # (y, x)
-    base: np.ndarray
 
 
 def tile_input(model: Model, core: Window, extent: Window) -> Window:
@@ -30,14 +29,12 @@ def tile_input(model: Model, core: Window, extent: Window) -> Window:
 
 def score_tile(model: Model, image: BaseReader, core: Window) -> TileScores:
     held = tile_input(model, core, image.extent)
-    base, valid = image.read(held)
-    image = BaseReader(lambda window: (crop(base, held, window), crop(valid, held, window)), image.extent)
-    under, covered = image.mirrored(core.scale(2))
-    covered, working = coverage(covered), image.extent.scale(0.5)
+    image = BaseReader.holding(*image.read(held), held, image.extent)
+    covered, working = coverage(image.mirrored(core.scale(2))[1]), image.extent.scale(0.5)
     stages = np.full((model.stage_count, len(model.layers), *core.shape), MASKED, np.uint8)
     interior = np.full(core.shape, MASKED, np.uint8)
     if not covered.any():
-        return TileScores(stages[-1], stages, interior, under)
+        return TileScores(stages[-1], stages, interior)
     if not model.description.radii:
         if model.pb:
             stages[0, 0] = pb_scores(model.pb, image, core)
@@ -46,7 +43,7 @@ def score_tile(model: Model, image: BaseReader, core: Window) -> TileScores:
             interior = tile.score(model.interior, tile.valid, logistic=False) if model.interior else interior
         if model.description.photographs:
             stages = np.where(stages == MASKED, stages, (stages * _frame_fade(core, working)).astype(np.uint8))
-        return TileScores(stages[-1], stages, interior, under)
+        return TileScores(stages[-1], stages, interior)
 
     layout = model.layout
     around = core.grow(layout.step * bool(model.combiners))
@@ -59,11 +56,10 @@ def score_tile(model: Model, image: BaseReader, core: Window) -> TileScores:
         ]
         last.append(levels[-1])
     if not model.combiners:
-        return TileScores(stages[-1], stages, interior, under)
+        return TileScores(stages[-1], stages, interior)
     probes = layer_probes(mirror(np.stack(last), inside, around), covered, core, layout)
-    return TileScores(
-        np.stack([probes.score(stage, probes.open, final=True) for stage in model.combiners]), stages, interior, under
-    )
+    combined = [probes.score(stage, probes.open, final=True) for stage in model.combiners]
+    return TileScores(np.stack(combined), stages, interior)
 
 
 def _frame_fade(core: Window, extent: Window) -> np.ndarray:
@@ -80,7 +76,7 @@ def _run_chain(
 ) -> tuple[list[np.ndarray], TileFeatures]:
     """Each stage's scores on `core`. Early stages score a wider window, which is the later ones' context."""
     windows = [core.grow(later * layout.step).clip(image.extent.scale(0.5)) for later in reversed(range(len(chain)))]
-    tile, scores = TileFeatures(*image.mirrored(base_window(windows[0], layout)), windows[0], layout), []
+    tile, scores = TileFeatures(*image.mirrored(base_window(windows[0], layout)), windows[0], layout, image.extent), []
     for index, stage in enumerate(chain):
         latest = tile.score(stage, tile.open, final=index + 1 == len(chain))
         scores.append(crop(latest, windows[index], core))

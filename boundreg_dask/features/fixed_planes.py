@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from boundreg_dask.features.filters import blur, radius, to_bytes, trim
+from boundreg_dask.features.filters import blur, halve, radius, to_bytes, trim
 from boundreg_dask.features.measures import Measures, colour_count
+from boundreg_dask.features.normalisation import MIDDLE
 
 FINE, WIDE = 1.5, 5.0  # sigmas, in working pixels
 _EDGE_SCALES, _SURROUNDINGS = (1.0, 2.5, 6.0), 4.0
@@ -55,6 +56,21 @@ def basic_planes(measures: Measures, coherence: np.ndarray, margin: int) -> list
         contrast = (band - brightness) / (band + brightness + np.float32(0.1))
         planes += [*raw_and_blurred(band, 0, 1), trim(to_bytes(contrast, -0.8, 0.8), margin)]
     return planes
+
+
+def band_planes(base: np.ndarray, valid: np.ndarray, margin: int) -> list[np.ndarray]:
+    """The cheapest: brightness, how red and blue differ from green, and any further bands. From base-grid bytes."""
+    filled = base if valid.all() else np.where(valid, base, np.uint8(MIDDLE))
+    bands = [trim(halve(band), margin) for band in filled]
+    if len(bands) < 3:
+        return [to_bytes(band, 0, 1) for band in bands]
+    red, green, blue, *further = bands
+    colours = [
+        to_bytes(red + green + blue, 0, 3),
+        to_bytes(red - green, -0.25, 0.25),
+        to_bytes(blue - green, -0.25, 0.25),
+    ]
+    return colours + [to_bytes(band, 0, 1) for band in further]
 
 
 def edge_planes(measures: Measures, margin: int) -> list[np.ndarray]:

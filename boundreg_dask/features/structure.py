@@ -18,9 +18,14 @@ def structure(measures: Measures, margin: int) -> tuple[np.ndarray, np.ndarray]:
     strength = blur(measures.energy, TENSOR) + np.float32(2e-4)
     margin -= radius(TENSOR)
     cosine, sine = (blur(blur(term, TENSOR) / strength, COHERENCE, margin) for term in (measures.cosine, measures.sine))
+    return to_bytes(np.sqrt(cosine * cosine + sine * sine), 0, 0.8), orientation_of(cosine, sine)
+
+
+def orientation_of(cosine: np.ndarray, sine: np.ndarray) -> np.ndarray:
+    """The nearest of the stencil's orientations, from the cosine and sine of twice the line's angle."""
     orientation = np.zeros(cosine.shape, np.uint8)
     _nearest_orientation(cosine, sine, _COMPASS, orientation)
-    return to_bytes(np.sqrt(cosine * cosine + sine * sine), 0, 0.8), orientation
+    return orientation
 
 
 @compiled

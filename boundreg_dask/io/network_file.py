@@ -10,6 +10,7 @@ from upath import UPath
 
 from boundreg_dask.io.geopackage import Table, write_geopackage
 from boundreg_dask.io.grid import Grid
+from boundreg_dask.io.ogr_paths import to_read
 from boundreg_dask.lines.joining import Edge, Node, NodeNumbers
 
 _BATCH = 20_000
@@ -41,6 +42,13 @@ def network_tables(edges: Iterable[Edge], grid: Grid, with_widths: bool = False)
         yield lines_table, nodes_table
         if len(batch) < _BATCH:
             return
+
+
+def count_lines(path: UPath) -> int:
+    import pyogrio  # it imports pandas, which is slow
+
+    with to_read(path) as local:
+        return int(pyogrio.read_info(local, layer="lines")["features"])
 
 
 def write_network(path: UPath, edges: Iterable[Edge], grid: Grid, with_widths: bool, record: dict[str, Any]) -> None:

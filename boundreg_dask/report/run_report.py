@@ -11,6 +11,7 @@ from upath import UPath
 from boundreg_dask.io.grid import Grid
 from boundreg_dask.io.ogr_paths import to_read
 from boundreg_dask.io.score_store import MASKED
+from boundreg_dask.report.doubt import Doubt
 from boundreg_dask.report.pages import picture_url, write_page
 from boundreg_dask.report.preview import Preview
 from boundreg_dask.tiling.windows import Window
@@ -24,6 +25,7 @@ def write_run_report(
     path: UPath,
     record: dict[str, Any],
     preview: Preview,
+    doubt: Doubt,
     lines: UPath,
     base: Grid,
     work: dict[str, Any],
@@ -44,6 +46,7 @@ def write_run_report(
         "Result": {
             **_totals(lengths),
             "area scored": f"{area / 1e6:,.2f} km²",
+            **({} if doubt.sureness is None else {"sureness": f"{doubt.sureness:.2f}"}),
         },
         "Image": {
             "size": f"{region.shape[1]:,} by {region.shape[0]:,} pixels",
@@ -60,7 +63,7 @@ def write_run_report(
         },
         "Timings": {phase: f"{seconds:.2f} s" for phase, seconds in timings.items()},
     }
-    notes = [note[0].upper() + note[1:] + "." for note in image["notes"]]
+    notes = [note[0].upper() + note[1:] + "." for note in (*doubt.notes, *image["notes"])]
     notes += _note_on_drawing(drawn, lengths)
     write_page(
         path,
@@ -76,6 +79,7 @@ def write_run_report(
         score=picture_url((scores * scored)[::own, ::own]),
         outline=outline,
         ends=ends,
+        unsure="".join(_frame(one.scale(cell)) for one in doubt.unsure_cells),
     )
 
 
@@ -95,6 +99,10 @@ def with_other_lines(page: bytes, lines: UPath, base: Grid, shown: Window, thres
     for pattern, value in changes.items():
         text = re.sub(pattern, rf"\g<1>{value}", text, count=1)
     return text.encode()
+
+
+def _frame(window: Window) -> str:
+    return f"M{window.left} {window.top}H{window.right}V{window.bottom}H{window.left}z"
 
 
 def _totals(lengths: np.ndarray) -> dict[str, str]:

@@ -33,7 +33,8 @@ def miss_picture(base: np.ndarray, *kinds: np.ndarray) -> str:
 def write_training_report(path: UPath, title: str, training: dict[str, Any], misses: Sequence[Miss]) -> None:
     stages = training["validation"]
     tables = {
-        "Labels set aside": {stage["step"]: f"F {stage['f']:.3f}" for stage in stages}
+        "Labels set aside": ({"before adapting": f"F {training['start']['f']:.3f}"} if "start" in training else {})
+        | {stage["step"]: f"F {stage['f']:.3f}" for stage in stages}
         | {name: f"{stages[-1][name]:.3f}" for name in ("precision", "recall", "threshold")},
         "Data": {
             "images": training["images"],
@@ -49,6 +50,12 @@ def write_training_report(path: UPath, title: str, training: dict[str, Any], mis
         else "An eighth of the labels is held out.",
         "Imagery of other places or dates will score lower.",
     ]
+    if "bank" in training:
+        notes.append(
+            "These figures are from the places that were left out, before the deep filter bank learned from them too."
+            if training["bank"]["left_out"]
+            else "The deep filter bank learned from all these labels, so the figures flatter it. Leave a place out."
+        )
     curves = [stage | {"points": stage["curve"]} for stage in stages]
     write_page(
         path,

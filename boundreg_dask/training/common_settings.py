@@ -15,6 +15,9 @@ class CommonSettings(BaseModel):
         default=False, description="Score at the image's own pixels; on for labels from several people"
     )
     resolution: float = Field(default=1.0, gt=0, description="Metres to a pixel of the base grid")
+    normalise: bool = Field(
+        default=False, description="Set each band against its mean and deviation nearby, and do not scale whole scenes"
+    )
     spur: int = Field(default=12, ge=0, le=200, description="Dead ends shorter than this are pruned")
     speck: int = Field(default=40, ge=0, le=500, description="Whole pieces shorter than this are dropped")
     seed: int = Field(default=0, ge=0, lt=2**31, description="Seed of every random choice")

@@ -12,15 +12,18 @@ from typing import Any
 
 import numpy as np
 import shapely
+from pydantic import TypeAdapter
 from upath import UPath
 
 from boundreg_dask.detection.base_image import BaseImage
-from boundreg_dask.detection.model import MAX_MODEL_BANDS
-from boundreg_dask.detection.radiometry import Radiometry, learn_radiometry
+from boundreg_dask.detection.model import MAX_MODEL_BANDS, Model
+from boundreg_dask.detection.model_file import digest as model_digest
+from boundreg_dask.detection.radiometry import Normalisation, Radiometry, learn_radiometry
 from boundreg_dask.detection.scene import Scene, overlapping, place_scene, tell
+from boundreg_dask.detection.scoring import scaled_image
 from boundreg_dask.errors import InputError
 from boundreg_dask.features.measures import colour_count
-from boundreg_dask.io.bands import in_model_order
+from boundreg_dask.io.bands import RGB, in_model_order
 from boundreg_dask.io.images import stem
 from boundreg_dask.io.ingest import with_cheap_windows
 from boundreg_dask.io.label_files import pair_labels
@@ -31,6 +34,7 @@ from boundreg_dask.io.source import Source
 from boundreg_dask.io.storage import require_space, write_whole
 from boundreg_dask.io.vectors import EVERYTHING, VectorQuery, read_aoi
 from boundreg_dask.tiling.workers import Workers, job
+from boundreg_dask.training.adapting import adapting_settings
 from boundreg_dask.training.examples import TILE, Contents, Split, Tile, make_example, prepare_tile
 from boundreg_dask.training.pb.settings import PRESET, PbSettings, make_pb_settings
 from boundreg_dask.training.settings import PRESETS, Settings, make_settings
@@ -46,53 +50,50 @@ class TrainingSet:
     bands: tuple[str, ...]
     scenes: list[Scene]
     labelled: list[Labelled]
+    start: Model | None = None  # the model to adapt
 
     @classmethod
     def of(
         cls,
         sources: Sequence[Source],
         labels: Any,
-        task: str,
+        task: str | None,
         preset: str,
         changes: Mapping[str, Any],
         query: VectorQuery = EVERYTHING,
         aoi: Any = None,
+        start: Model | None = None,
     ) -> TrainingSet:
         """Pair and check everything that can be checked without reading pixels."""
-        _settings(task, preset, changes)
+        task = _settings(task, preset, changes, start).task
         paired = pair_labels([stem(source) for source in sources], labels, query, isinstance(sources[0], Mosaic))
         by_people = any(isinstance(own, PeopleFile) for own in paired)
         if by_people and task != "boundaries":
             raise InputError(f"{labels} holds people's boundaries. Train on them with --task boundaries.")
-        settings = _settings(task, preset, changes, photographs=by_people)
+        settings = _settings(task, preset, changes, start, photographs=by_people)
         found = {source: own for source, own in zip(sources, paired, strict=True) if own is not None}
-        bands = in_model_order(min((source.bands for source in found), key=len))
-        if len(bands) > MAX_MODEL_BANDS:
-            raise InputError(
-                f"{sources[0].name} has {len(bands)} bands, and a model reads at most {MAX_MODEL_BANDS}. "
-                "Choose with --bidx."
-            )
-        if odd := next((source for source in found if not set(bands) <= set(source.bands)), None):
-            raise InputError(
-                f"{odd.name} has bands {', '.join(odd.bands)}, and another image has {', '.join(bands)}. "
-                "Choose alike with --bidx."
-            )
+        bands = start.description.bands if start else _shared_bands(list(found))
         outline = None if aoi is None else read_aoi(aoi)
-        scenes = overlapping(
-            [place_scene(source, settings.resolution, bands, settings.photographs, aoi=outline) for source in found],
-            None,
-            outline,
-        )
+        labels_of = {
+            place_scene(source, settings.resolution, bands, settings.photographs, aoi=outline): own
+            for source, own in found.items()
+        }
+        scenes = overlapping(list(labels_of), None, outline)
         labelled = [
-            Labelled(scene.source.name, scene.grid, scene.scale, found[scene.source], scene.base_area)
-            for scene in scenes
+            Labelled(scene.source.name, scene.grid, scene.scale, labels_of[scene], scene.base_area) for scene in scenes
         ]
         check_labels(labelled)
         tell((scene.source.name, note) for scene in scenes for note in scene.notes)
-        return cls(settings, bands, scenes, labelled)
+        return cls(settings, bands, scenes, labelled, start)
+
+    @property
+    def light_bands(self) -> int:
+        """Colours measure light. A lone or unnamed band of a type that can be negative may as well be heights."""
+        unsigned = np.dtype(self.scenes[0].source.dtype).kind == "u"
+        return colour_count(len(self.bands)) if unsigned or self.bands[:3] == RGB else 0
 
     def identity(self) -> str:
-        digest, seen = hashlib.sha256(), set()
+        digest, seen = hashlib.sha256(model_digest(self.start).encode() if self.start else b""), set()
         for scene, (_, _, _, labels, aoi) in zip(self.scenes, self.labelled, strict=True):
             digest.update(repr((scene.source.identity(), aoi.geometry and aoi.geometry.wkb, labels.name)).encode())
             if isinstance(labels, Source):
@@ -108,7 +109,7 @@ class TrainingSet:
         labels = self.labelled[0].labels
         return self.scenes[0].source.paths() + (labels.paths() if isinstance(labels, Source) else [])
 
-    def prepare(self, folder: UPath, workers: Workers) -> tuple[list[Tile], Radiometry]:
+    def prepare(self, folder: UPath, workers: Workers) -> tuple[list[Tile], Radiometry | Normalisation]:
         """Write the examples to `folder`, unless they are there already."""
         settings = self.settings
         placed = place_labels(self.labelled, settings.task, folder / "copies", workers)
@@ -168,11 +169,19 @@ class TrainingSet:
         ]
         self._check_enough(tiles)
         tiles = _split_by_image(tiles) if settings.photographs and settings.task == "boundaries" else tiles
-        return tiles, Radiometry.model_validate(prepared["radiometry"])
+        return tiles, TypeAdapter(Radiometry | Normalisation).validate_python(prepared["radiometry"])
 
-    def _scaled(self, scenes: Sequence[Scene], copies: UPath, workers: Workers) -> tuple[list[BaseImage], Radiometry]:
+    def _scaled(
+        self, scenes: Sequence[Scene], copies: UPath, workers: Workers
+    ) -> tuple[list[BaseImage], Radiometry | Normalisation]:
         """Each image is scaled just as the finished model will scale it."""
         images = [scene.base_image(with_cheap_windows(scene.reduced(), copies, workers)) for scene in scenes]
+        if self.start:
+            scaled = [scaled_image(self.start, image, True, workers)[0] for image in images]
+            return scaled, self.start.description.radiometry
+        if self.settings.normalise:
+            rule = Normalisation(light_bands=self.light_bands)
+            return [replace(image, scaling=rule) for image in images], rule
         levels = workers.run((image.survey() for image in images), len(images), "measuring values")
         measured = [(image.source.dtype, found) for image, found in zip(images, levels, strict=True) if found]
         if not measured:
@@ -206,7 +215,27 @@ class TrainingSet:
             )
 
 
-def _settings(task: str, preset: str, changes: Mapping[str, Any], photographs: bool = False) -> Settings | PbSettings:
+def _shared_bands(sources: Sequence[Source]) -> tuple[str, ...]:
+    bands = in_model_order(min((source.bands for source in sources), key=len))
+    if len(bands) > MAX_MODEL_BANDS:
+        raise InputError(
+            f"{sources[0].name} has {len(bands)} bands, and a model reads at most {MAX_MODEL_BANDS}. "
+            "Choose with --bidx."
+        )
+    if odd := next((source for source in sources if not set(bands) <= set(source.bands)), None):
+        raise InputError(
+            f"{odd.name} has bands {', '.join(odd.bands)}, and another image has {', '.join(bands)}. "
+            "Choose alike with --bidx."
+        )
+    return bands
+
+
+def _settings(
+    task: str | None, preset: str, changes: Mapping[str, Any], start: Model | None, photographs: bool = False
+) -> Settings | PbSettings:
+    if start:
+        return adapting_settings(start, task, preset, changes)
+    task = task or "centerlines"
     if preset == PRESET:
         return make_pb_settings(task, changes, photographs)
     if preset not in PRESETS:

@@ -35,25 +35,32 @@ def fit_lesson(
     fits: tuple[bool | None, ...],
     workers: Workers,
     label: str,
+    earlier: Sequence[Stage] = (),
 ) -> Fitted:
-    """`wanted` holds how many samples to draw from each view, near lines and away from them."""
+    """`wanted` holds how many samples to draw from each view, near lines and away from them.
+
+    With an `earlier` stage for each output, the new trees are added to its own.
+    """
     each = settings.refresh or settings.trees
     trees = [min(each, settings.trees - done) for done in range(0, settings.trees, each)]
-    rounds, drawn = _draw(lesson, views, wanted, len(trees), settings, workers, label)
-    widths = [len(features.table) for features in rounds]
-    features = FeatureSet(rounds[0].points, np.vstack([one.table for one in rounds]))
+    rounds, drawn = _draw(lesson, views, wanted, len(trees), settings, workers, label, earlier)
     outputs, stages, spans = len(lesson.outputs(views[0].layer)), [], []
     with progress_bar(outputs * len(fits) * settings.trees, f"{label}: fitting", workers.progress) as bar:
         for output in range(outputs):
             starts: list[Any] = [None] * len(drawn)
-            grown = []
+            grown: list[list[Forest]] = []
+            read = rounds[: len(trees)]
+            if earlier:
+                read, grown = [earlier[output].features, *read], [[earlier[output].forest] * len(fits)]
+                known = {"number": len(trees) + output, "forests": grown[0], "starts": None}
+                starts = workers.keep([job(_advance, drawn=tile, **known) for tile in drawn], None)
             for number, count in enumerate(trees):
                 seeded = settings.model_copy(update={"seed": settings.seed + number})
                 tiles = [
                     {"drawn": tile, "number": number, "starts": start}
                     for tile, start in zip(drawn, starts, strict=True)
                 ]
-                plan = Round(seeded, count, widths[number], fits, number > 0)
+                plan = Round(seeded, count, len(rounds[number].table), fits, bool(grown))
                 columns = _best_columns(tiles, output, wanted.sum(), plan, workers)
                 jobs = [job(_samples, **tile, output=output, columns=columns) for tile in tiles]
                 forests, span = _fit(jobs, plan._replace(width=len(columns)), workers, bar.update)
@@ -61,10 +68,7 @@ def fit_lesson(
                 spans.append(span)
                 if number + 1 < len(trees):
                     starts = workers.keep([job(_advance, **tile, forests=grown[-1]) for tile in tiles], None)
-            stages += [
-                _stage(features, chain_forests(own, np.cumsum([0, *widths[:-1]]).tolist()))
-                for own in zip(*grown, strict=True)
-            ]
+            stages += [_stage(read, own) for own in zip(*grown, strict=True)]
     return Fitted(stages, min(spans))
 
 
@@ -87,10 +91,12 @@ def _draw(
     settings: Settings,
     workers: Workers,
     label: str,
+    earlier: Sequence[Stage] = (),
 ) -> tuple[list[FeatureSet], list[Any]]:
-    """The features of so many rounds, and each tile's samples of them, which stay on the workers."""
+    """The features of so many rounds and then of the `earlier` stages, and each tile's samples, left on the workers."""
     random, points = np.random.default_rng([settings.seed, lesson.stage]), STENCILS[settings.points]
     rounds = [draw_features(points, lesson.plane_count, settings.pairs, random, settings.probes) for _ in range(count)]
+    rounds += [stage.features for stage in earlier]
     if workers.client is None:
         _check_memory(wanted.sum(), [len(features.table) for features in rounds], settings, workers)
     shared = {"lesson": workers.share(lesson), "rounds": workers.share(rounds)}
@@ -100,8 +106,10 @@ def _draw(
     return rounds, workers.keep(jobs, f"{label}: sampling")
 
 
-def _stage(features: FeatureSet, forest: Forest) -> Stage:
-    """With only the features that the trees read."""
+def _stage(rounds: Sequence[FeatureSet], forests: Sequence[Forest]) -> Stage:
+    """All the rounds' trees as one forest, with only the features that they read."""
+    features = FeatureSet(rounds[0].points, np.vstack([one.table for one in rounds]))
+    forest = chain_forests(forests, np.cumsum([0, *(len(one.table) for one in rounds[:-1])]).tolist())
     used, numbers = np.unique(forest.features, return_inverse=True)
     return Stage(replace(features, table=features.table[used]), replace(forest, features=numbers.astype(np.int32)))
 

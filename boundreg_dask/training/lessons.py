@@ -112,11 +112,12 @@ class LinesLesson(Lesson):
     def probes(self, view: View) -> Probes:
         example, window, layer, copy, seed = view
         around = base_window(window, self.layout).grow(JITTER_REACH if copy else 0)
-        base, valid = example.image.rescaled(layer.factor).mirrored(around)
+        image = example.image.rescaled(layer.factor)
+        base, valid = image.mirrored(around)
         if copy:
             valid = trim(valid, JITTER_REACH)
             base = jittered(base, np.random.default_rng(seed), self.settings.dark_asphalt) * valid
-        features = TileFeatures(base, valid, window, self.layout)
+        features = TileFeatures(base, valid, window, self.layout, image.extent)
         if self.stage:
             last = ScoreMap(f"stage{self.stage - 1}", layer)
             have = window.grow(self.layout.step).clip(last.region(example))

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boundreg_dask.detection.model import Stage
+from boundreg_dask.detection.model import Model, Stage
+from boundreg_dask.detection.tile_scores import score_tile
 from boundreg_dask.features.stencil import FeatureSet
-from boundreg_dask.training.lessons import Lesson, View
+from boundreg_dask.training.lessons import Lesson, ScoreMap, View
 
 NEAR = 0.02  # a pixel with a target above this counts as near a line
 _EMPTY_GROUND = 0.25  # of the mean density of lines, so that ground with none still gives samples
@@ -57,6 +58,11 @@ def draw_samples(lesson: Lesson, view: View, rounds: Sequence[FeatureSet], wante
     )
     folds = view.example.folds(view.window, view.layer.factor).flat[indices[0]]
     return Drawn(list(matrices), targets.reshape(len(targets), -1)[:, indices[0]].T, folds)
+
+
+def store_model_scores(model: Model, view: View, output: ScoreMap) -> None:
+    scores = score_tile(model, view.example.image, view.window).score.max(axis=0)
+    view.example.write(output.name(0), view.window, scores, view.example.region)
 
 
 def store_scores(lesson: Lesson, view: View, by_fold: Sequence[Sequence[Stage]]) -> None:

@@ -17,8 +17,9 @@ class Settings(CommonSettings):
     """Lengths other than `resolution` are in base pixels, so that they scale with it."""
 
     task: Literal["centerlines", "boundaries"] = "centerlines"
+    normalise: bool = Field(True, description=CommonSettings.model_fields["normalise"].description)
     planes: tuple[PlaneKind, ...] = Field(
-        ("basic",), min_length=1, description="Any of `basic`, `edges`, `pb` and `learned`"
+        ("basic",), min_length=1, description="Any of `basic`, `bands`, `edges`, `pb` and `learned`"
     )
     filters: int = Field(
         121, ge=6, le=400, description="Learned filters on the image, shared out among channels and scales"
@@ -125,6 +126,7 @@ _ACCURATE = {
     "feature_share": 0.18,
 }
 _PAPER = {
+    "normalise": False,
     "planes": "learned",
     "steered": False,
     "points": 529,
@@ -154,6 +156,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 _BOUNDARIES = {"planes": "basic,edges", "busy": 0, "target_reach": 8}
 # A photograph's pixel is two base pixels.
 _PHOTOGRAPHS = {
+    "normalise": False,
     "resolution": 0.5,
     "filter_scales": (1, 3),
     "samples": 600_000,

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 from upath import UPath
 
 from boundreg_dask.detection.model import Description, Layout, LineSettings, Model, make_layers
-from boundreg_dask.detection.radiometry import Radiometry
+from boundreg_dask.detection.model_file import digest
+from boundreg_dask.detection.radiometry import Normalisation, Radiometry
 from boundreg_dask.errors import InputError
+from boundreg_dask.features.deep_bank import DeepBank
 from boundreg_dask.features.planes import Planes
 from boundreg_dask.features.stencil import STENCILS, reach_of
 from boundreg_dask.io.locks import locked
@@ -34,12 +36,14 @@ class Trained(NamedTuple):
     misses: list[Miss]
 
 
-def train(data: TrainingSet, work_dir: UPath, workers: Workers) -> Trained:
-    settings = data.settings
-    with _prepared(data, work_dir, workers) as (folder, tiles, radiometry):
+def train(data: TrainingSet, work_dir: UPath, workers: Workers, bank: DeepBank | None = None) -> Trained:
+    """With a `bank`, the trees read its responses too. Each bank needs a `work_dir` of its own."""
+    settings, start = data.settings, data.start
+    with prepared(data, work_dir, workers) as (folder, tiles, radiometry):
         if isinstance(settings, PbSettings):
             return _train_pb(data, settings, tiles, radiometry, folder, workers)
-        trainer = _trainer(data, settings, tiles, folder, workers)
+        trainer = _trainer(data, settings, tiles, folder, workers, bank)
+        before = {"start": {"digest": digest(start), **trainer.measure_start()}} if start else {}
         chains = tuple(zip(*(trainer.stage(index) for index in range(settings.stages)), strict=True))
         combiners = trainer.combiners() if trainer.combines else ()
         interior = trainer.interior()
@@ -48,8 +52,8 @@ def train(data: TrainingSet, work_dir: UPath, workers: Workers) -> Trained:
         tracer, tracing = None, None
         if settings.task == "centerlines":
             checks = [check._replace(lines=lines) for check in trainer.validator.checks(trainer.latest)]
-            tracer, tracing = train_tracer(checks, settings.seed, workers)
-    record = _record(settings, tiles, trainer.copies, trainer.figures) | {"tracing": tracing}
+            tracer, tracing = train_tracer(checks, settings.seed, workers, start.tracer if start else None)
+    record = _record(settings, tiles, trainer.copies, trainer.figures) | {"tracing": tracing} | before
     description = Description(
         **_shared_description(data, radiometry, lines),
         steered=settings.steered,
@@ -73,14 +77,16 @@ def tune(data: TrainingSet, grid: Mapping[str, Sequence[Any]], stage: int, work_
     if stage not in range(1, settings.stages + 1):
         raise InputError(f"There is no stage {stage}. Give one from 1 to {settings.stages}.")
     grid = checked_grid(grid)
-    with _prepared(data, work_dir, workers) as (folder, tiles, _):
+    with prepared(data, work_dir, workers) as (folder, tiles, _):
         return search_stage(
             _trainer(data, settings, tiles, folder, workers).samples(stage - 1), settings, grid, workers
         )
 
 
 @contextmanager
-def _prepared(data: TrainingSet, work_dir: UPath, workers: Workers) -> Iterator[tuple[UPath, list[Tile], Radiometry]]:
+def prepared(
+    data: TrainingSet, work_dir: UPath, workers: Workers
+) -> Iterator[tuple[UPath, list[Tile], Radiometry | Normalisation]]:
     settings = data.settings.model_dump_json()
     key = hashlib.sha256((data.identity() + settings + code_version()).encode()).hexdigest()
     folder = work_dir / key[:16]  # other data or settings get another folder, so nothing can mix
@@ -90,7 +96,16 @@ def _prepared(data: TrainingSet, work_dir: UPath, workers: Workers) -> Iterator[
         yield folder, *data.prepare(folder, workers)
 
 
-def _trainer(data: TrainingSet, settings: Settings, tiles: Sequence[Tile], folder: UPath, workers: Workers) -> Trainer:
+def _trainer(
+    data: TrainingSet,
+    settings: Settings,
+    tiles: Sequence[Tile],
+    folder: UPath,
+    workers: Workers,
+    bank: DeepBank | None = None,
+) -> Trainer:
+    if data.start:
+        return Trainer(tiles, settings, data.start.layout, data.start.layers, folder, workers, data.start)
     layers = make_layers(settings.radii, radii_to_score(tiles, settings))
     planes = learn_planes(tiles, data.bands, settings, folder.parent, data.identity() + code_version(), workers)
     if "pb" in settings.planes:
@@ -99,7 +114,12 @@ def _trainer(data: TrainingSet, settings: Settings, tiles: Sequence[Tile], folde
         planes = replace(planes, textons=plane_textons(tiles, settings.seed, folder, workers))
     reading = settings.steered, not settings.pairs, settings.gate, settings.classifies, settings.on_lattice
     return Trainer(
-        tiles, settings, Layout(planes, reach_of(STENCILS[settings.points]), *reading), layers, folder, workers
+        tiles,
+        settings,
+        Layout(replace(planes, deep=bank), reach_of(STENCILS[settings.points]), *reading),
+        layers,
+        folder,
+        workers,
     )
 
 
@@ -107,7 +127,7 @@ def _train_pb(
     data: TrainingSet,
     settings: PbSettings,
     tiles: Sequence[Tile],
-    radiometry: Radiometry,
+    radiometry: Radiometry | Normalisation,
     folder: UPath,
     workers: Workers,
 ) -> Trained:
@@ -128,7 +148,9 @@ def _train_pb(
     return Trained(Model(description, Planes(data.bands), (), pb=pb), misses)
 
 
-def _shared_description(data: TrainingSet, radiometry: Radiometry, lines: LineSettings) -> dict[str, Any]:
+def _shared_description(
+    data: TrainingSet, radiometry: Radiometry | Normalisation, lines: LineSettings
+) -> dict[str, Any]:
     settings = data.settings
     regions = round(settings.region_share * lines.threshold, 4) if settings.task == "boundaries" else None
     own = settings.model_dump(include={"task", "resolution", "photographs", "origin", "terms"})

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from upath import UPath
 
-from boundreg_dask.detection.model import Layer, Layout, Stage
+from boundreg_dask.detection.model import Layer, Layout, Model, Stage
 from boundreg_dask.detection.model_file import Parts
 from boundreg_dask.detection.rescaling import layer_extent
 from boundreg_dask.io.storage import write_whole
@@ -19,7 +19,7 @@ from boundreg_dask.training.checkpoints import checkpointed
 from boundreg_dask.training.examples import TILE, Tile
 from boundreg_dask.training.fitting import fit_lesson, lesson_samples
 from boundreg_dask.training.lessons import CombiningLesson, InteriorLesson, Lesson, LinesLesson, ScoreMap, View
-from boundreg_dask.training.sampling import count_pixels, share_out, store_scores
+from boundreg_dask.training.sampling import count_pixels, share_out, store_model_scores, store_scores
 from boundreg_dask.training.settings import Settings
 from boundreg_dask.training.validation import Validator
 
@@ -37,9 +37,10 @@ class Trainer:
         layers: list[Layer],
         folder: UPath,
         workers: Workers,
+        start: Model | None = None,
     ) -> None:
         self.tiles, self.settings, self.layout, self.layers = tiles, settings, layout, layers
-        self.folder, self.workers = folder, workers
+        self.folder, self.workers, self.start = folder, workers, start
         self.examples = {
             example: number for number, example in enumerate(dict.fromkeys(tile.example for tile in tiles))
         }
@@ -53,6 +54,24 @@ class Trainer:
         self.latest: list[ScoreMap] = []
         self._counts: dict[Any, np.ndarray] = {}
 
+    def measure_start(self) -> dict[str, Any]:
+        """How the model to adapt does on these labels as it stands, at its own threshold."""
+        assert self.start is not None
+        output, shared = ScoreMap("start", _WHOLE), self.workers.share(self.start)
+        checks = self.validator.checks([output])
+        examples = dict.fromkeys(check.example for check in checks)
+        makers = [job(one.create_scores, regions={output.name(0): one.region}) for one in examples]
+        self.workers.run(makers, len(makers), None)
+        views = [view for view in self._views([_WHOLE], 0) if view.example in examples]
+        self.workers.run(
+            (job(store_model_scores, model=shared, view=view, output=output) for view in views),
+            len(views),
+            "scoring the start",
+        )
+        figures = self.validator.measure_at([output], self.start.description.lines.threshold)
+        log.info("The model to start from: F %.3f on these labels.", figures["f"])
+        return figures
+
     def stage(self, index: int) -> list[Stage]:
         """One stage of every chain."""
         label, lesson = f"stage {index + 1}/{self.settings.stages}", LinesLesson(self.settings, self.layout, index)
@@ -60,8 +79,9 @@ class Trainer:
             [layer for layer in self.layers if layer.chain == chain]
             for chain in range(max(1, len(self.settings.radii)))
         ]
+        earlier = [[chain[index]] for chain in self.start.chains] if self.start else [[]] * len(by_chain)
         fitted = [
-            self._fit(f"stage{index}_chain{chain}", lesson, layers, self.settings, self.fits, label)
+            self._fit(f"stage{index}_chain{chain}", lesson, layers, self.settings, self.fits, label, earlier[chain])
             for chain, layers in enumerate(by_chain)
         ]
         last = index + 1 == self.settings.stages and not self.combines
@@ -84,17 +104,21 @@ class Trainer:
             "pairs": self.settings.pairs // 4,
         }
         settings = self.settings.model_copy(update=lighter | {"samples": self.settings.samples // 3, "refresh": 0})
-        fitted = self._fit("combiners", lesson, [_WHOLE], settings, self.fits, "combining radii")
+        earlier = self.start.combiners if self.start else ()
+        fitted = self._fit("combiners", lesson, [_WHOLE], settings, self.fits, "combining radii", earlier)
         self._check("combiners", lesson, [[_WHOLE]], [fitted], True, "combining radii")
         return tuple(fitted.stages[:: len(self.fits)])
 
     def interior(self) -> Stage | None:
         """Only where the labels have a class 0 worth learning."""
+        earlier = self.start.interior if self.start else None
         if not 0 < sum(tile.contents.interior for tile in self.tiles) < 0.97 * self.labelled:
-            return None
+            return earlier
         lesson = InteriorLesson(self.settings, self.layout, self.settings.stages - 1)
         settings = self.settings.model_copy(update={"loss": "l2", "samples": self.settings.samples // 2})
-        return self._fit("interior", lesson, [_WHOLE], settings, (None,), "class 0").stages[0]
+        return self._fit(
+            "interior", lesson, [_WHOLE], settings, (None,), "class 0", [earlier] if earlier else []
+        ).stages[0]
 
     def _views(self, layers: Sequence[Layer], copies: int) -> list[View]:
         """Each layer has a grid of its own, tiled wherever a prepared tile lies."""
@@ -130,10 +154,11 @@ class Trainer:
         settings: Settings,
         fits: tuple[bool | None, ...],
         label: str,
+        earlier: Sequence[Stage],
     ) -> Parts:
         def fit() -> Parts:
             views, wanted = self._views(layers, self.copies), self._wanted(lesson, layers, settings.samples)
-            stages, span = fit_lesson(lesson, views, wanted, settings, fits, self.workers, label)
+            stages, span = fit_lesson(lesson, views, wanted, settings, fits, self.workers, label, earlier)
             return Parts({"workers": span}, stages)
 
         return checkpointed(self.folder / f"{name}.zip", fit)

@@ -1,7 +1,7 @@
 """How well each stage does on labels that its trees did not learn from, and where it does worst."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from boundreg_dask.lines.drawing import draw
 from boundreg_dask.report.training_report import Miss, miss_picture
 from boundreg_dask.tiling.windows import Window
 from boundreg_dask.tiling.workers import Workers, job
-from boundreg_dask.training.examples import Example, Tile
+from boundreg_dask.training.examples import TILE, Example, Tile
 from boundreg_dask.training.lessons import ScoreMap
 from boundreg_dask.training.pb.settings import PbSettings
 from boundreg_dask.training.settings import Settings
@@ -37,6 +37,15 @@ class Check(NamedTuple):
     only_aside: bool  # the trees learned from the rest
 
 
+Placed = TypeVar("Placed", Tile, Check)
+
+
+def spread(tiles: Sequence[Placed], count: int, photographs: bool = False) -> list[Placed]:
+    """So many tiles, evenly chosen. Of small chips of an orthophoto it takes more, or they would hardly count."""
+    chips = 1 if photographs else np.clip(TILE**2 / 2 / np.mean([tile.window.size for tile in tiles]), 1, 8)
+    return [tiles[index] for index in np.unique(np.linspace(0, len(tiles) - 1, round(count * chips)).astype(int))]
+
+
 class Validator:
     def __init__(self, tiles: Sequence[Tile], settings: Settings | PbSettings, workers: Workers) -> None:
         usable = [
@@ -44,7 +53,7 @@ class Validator:
             for tile in tiles
             if tile.contents.labelled and (settings.folds or tile.example.folds(tile.window).any())
         ]
-        self._tiles = [usable[index] for index in np.unique(np.linspace(0, len(usable) - 1, MAX_TILES).astype(int))]
+        self._tiles = spread(usable, MAX_TILES, settings.photographs)
         self.examples = {tile.example for tile in self._tiles}
         self.lines = LineSettings(threshold=0.5, spur=settings.spur, speck=settings.speck, ridges=settings.ridges)
         self._settings, self._workers = settings, workers
@@ -56,12 +65,19 @@ class Validator:
     def measure(self, scores: Sequence[ScoreMap], finely: bool, label: str) -> dict[str, Any]:
         """F, precision and recall at the best threshold, and the curve as (recall, precision)."""
         thresholds = FINE if finely else COARSE
-        jobs = [job(_counts, check=check, thresholds=thresholds) for check in self.checks(scores)]
-        counts = np.sum(self._workers.run(jobs, len(jobs), f"{label}: validating"), axis=0)
+        counts = self._total_counts(scores, thresholds, f"{label}: validating")
         precision, recall, _ = rates(counts)
         return best_rates(counts, thresholds) | {
             "curve": np.column_stack([recall, precision])[counts[:, 3] > 0].round(4).tolist()
         }
+
+    def measure_at(self, scores: Sequence[ScoreMap], threshold: float) -> dict[str, Any]:
+        thresholds = np.array([threshold])
+        return best_rates(self._total_counts(scores, thresholds, None), thresholds)
+
+    def _total_counts(self, scores: Sequence[ScoreMap], thresholds: np.ndarray, label: str | None) -> np.ndarray:
+        jobs = [job(_counts, check=check, thresholds=thresholds) for check in self.checks(scores)]
+        return np.sum(self._workers.run(jobs, len(jobs), label), axis=0)
 
     def worst_misses(self, scores: Sequence[ScoreMap], threshold: float) -> list[Miss]:
         count = -(-MISSES // len(self._tiles))

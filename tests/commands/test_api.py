@@ -11,6 +11,7 @@ from sklearn.exceptions import NotFittedError
 import boundreg_dask
 from boundreg_dask import CenterlineDetector, InputError, load, open_image
 from boundreg_dask.detection import lazy_scores
+from boundreg_dask.features.normalisation import normalised
 from boundreg_dask.training.settings import Settings
 from tests.support.drawing import EAST, METRE_GRID, NORTH, UTM, on_map, write_raster, write_vectors
 from tests.support.results import agreement, contents, differences, read_lines, succeed
@@ -110,10 +111,8 @@ def test_an_edited_image_is_not_read_from_its_file_again(ortho, countryside, det
 def test_planes_are_named_and_do_not_depend_on_tiles(ortho, countryside, detector):
     planes = detector.features(ortho, tile_size=200)
     assert np.array_equal(planes, detector.features(ortho))
-    assert (
-        np.abs(planes.sel(plane="brightness") - countryside.pixels.reshape(3, 260, 2, 320, 2).mean((0, 2, 4))).max()
-        < 0.51
-    )
+    levels = normalised(countryside.pixels, np.ones((520, 640), bool), 3, np.s_[0:520, 0:640])
+    assert np.abs(planes.sel(plane="brightness") - levels.reshape(3, 260, 2, 320, 2).mean((0, 2, 4))).max() < 0.51
 
 
 def test_the_estimator_has_scikit_learns_habits(detector, ortho):

@@ -42,11 +42,9 @@ def test_a_model_trained_at_half_a_metre_runs_on_finer_imagery(tmp_path):
     assert sorted(path.name for path in tmp_path.glob("*m.*")) == ["m.boundreg", "m.report.html"]
 
 
-def test_twelve_bit_imagery_trains_and_its_scaling_is_saved(tmp_path):
+def test_twelve_bit_imagery_trains(tmp_path):
     assert f_after_training(tmp_path, lambda *where: paint(*where) * np.uint16(16)) > 0.95
-    radiometry = printed("info", tmp_path / "m.boundreg")["radiometry"]
-    assert radiometry["dtype"] == "uint16"
-    assert 2500 < radiometry["scaling"][1][0] < 4096
+    assert printed("info", tmp_path / "m.boundreg")["radiometry"] == {"light_bands": 3}
 
 
 @pytest.mark.parametrize(("bands", "shown"), [(1, 0), (2, 1), (4, 3), (9, 7)])

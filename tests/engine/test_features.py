@@ -61,7 +61,7 @@ def test_the_stencil_turns_along_the_road(step):
 @pytest.mark.parametrize("bands", [1, 2, 3, 4, 9])
 def test_every_plane_has_a_name(bands):
     both = Planes(tuple(f"band{n}" for n in range(bands)), ("basic", "edges"))
-    planes, _ = both.of_image(np.zeros((bands, 180, 170), np.uint8), np.ones((180, 170), bool))
+    planes = both.of_image(np.zeros((bands, 180, 170), np.uint8), np.ones((180, 170), bool)).planes
     assert len(planes) == len(set(both.names))
     assert {plane.shape for plane in planes} == {(90 - 2 * both.reach, 85 - 2 * both.reach)}
 

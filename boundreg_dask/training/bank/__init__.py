@@ -1,0 +1,1 @@
+"""Learning a deep filter bank. Nothing else needs PyTorch, which the extra `bank` installs."""
