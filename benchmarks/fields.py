@@ -17,7 +17,7 @@ from skimage.segmentation import find_boundaries
 
 from benchmarks.widths import read
 from boundreg_dask.evaluation.matching import match, rates
-from boundreg_dask.tiling.windows import Window
+from boundreg_dask.geometry.windows import Window
 
 
 def f_measure(found, numbers):

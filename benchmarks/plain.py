@@ -68,8 +68,8 @@ def peel(words, stride, passes):
 def main(image, out, model="roads"):
     with (
         patch("boundreg_dask.forest.kernel.predict", predict),
-        patch("boundreg_dask.features.filters._blur", blur),
-        patch("boundreg_dask.lines.thinning._peel", peel),
+        patch("boundreg_dask.filters.smoothing._blur", blur),
+        patch("boundreg_dask.crests.thinning._peel", peel),
     ):
         load(model).set_params(workers=1, progress=False).run(image, out)
 

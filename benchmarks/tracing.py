@@ -12,23 +12,23 @@ from itertools import product
 import numpy as np
 from skimage.filters import sato
 
-from boundreg_dask.detection.model import Layer, LineSettings
-from boundreg_dask.detection.network import scene_edges
-from boundreg_dask.detection.retracing import TraceOptions, trace_results
-from boundreg_dask.detection.surface import BLOCK, HeldScores
+from boundreg_dask.crests.surface import BLOCK, HeldScores
 from boundreg_dask.evaluation.metrics import evaluate_results
-from boundreg_dask.features.filters import halve
-from boundreg_dask.io.area import Area
-from boundreg_dask.io.images import open_sources
-from boundreg_dask.io.network_file import write_network
-from boundreg_dask.io.results import find_results
-from boundreg_dask.io.score_store import score_bytes
-from boundreg_dask.io.storage import locate
-from boundreg_dask.tiling.workers import Workers
-from boundreg_dask.training.dataset import TrainingSet
-from boundreg_dask.training.lessons import ScoreMap
-from boundreg_dask.training.path_classifier import train_tracer
-from boundreg_dask.training.validation import Validator
+from boundreg_dask.filters.smoothing import halve
+from boundreg_dask.geometry.area import Area
+from boundreg_dask.imagery.images import open_sources
+from boundreg_dask.model.model import Layer, LineSettings
+from boundreg_dask.network.network_file import write_network
+from boundreg_dask.parallel.workers import Workers
+from boundreg_dask.pipeline.network import scene_edges
+from boundreg_dask.pipeline.retracing import TraceOptions, trace_results
+from boundreg_dask.results.results import find_results
+from boundreg_dask.storage.paths import locate
+from boundreg_dask.storage.score_store import score_bytes
+from boundreg_dask.training.autocontext.lessons import ScoreMap
+from boundreg_dask.training.autocontext.validation import Validator
+from boundreg_dask.training.data.dataset import TrainingSet
+from boundreg_dask.training.tracer.path_classifier import train_tracer
 
 CREST_THRESHOLDS = (0.2, 0.25, 0.3, 0.35, 0.4)
 CHANNELS = {

@@ -13,28 +13,28 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from upath import UPath
 
-from boundreg_dask.detection.lazy_scores import lazy_oriented, lazy_planes, lazy_scores, trace_scores
-from boundreg_dask.detection.model import Model
-from boundreg_dask.detection.model_file import describe_model, load_model, save_model
-from boundreg_dask.detection.network import Network
-from boundreg_dask.detection.retracing import TraceOptions
-from boundreg_dask.detection.run import run_images
-from boundreg_dask.detection.run_options import ALL, RunOptions
 from boundreg_dask.evaluation.metrics import evaluate_results
-from boundreg_dask.io.images import names_several, open_imagery, open_sources, to_keep
-from boundreg_dask.io.ingest import ingest_to
-from boundreg_dask.io.lazy import open_image as open_image
-from boundreg_dask.io.source import ReadOptions, Source
-from boundreg_dask.io.storage import PathLike, claim, locate
-from boundreg_dask.io.vectors import VectorQuery
+from boundreg_dask.imagery.arrays.lazy import open_image as open_image
+from boundreg_dask.imagery.images import names_several, open_imagery, open_sources, to_keep
+from boundreg_dask.imagery.ingest import ingest_to
+from boundreg_dask.imagery.source import ReadOptions, Source
+from boundreg_dask.model.model import Model
+from boundreg_dask.model.model_file import describe_model, load_model, save_model
+from boundreg_dask.parallel.workers import Workers, open_workers
+from boundreg_dask.pipeline.lazy_scores import lazy_oriented, lazy_planes, lazy_scores, trace_scores
+from boundreg_dask.pipeline.network import Network
+from boundreg_dask.pipeline.retracing import TraceOptions
+from boundreg_dask.pipeline.run import run_images
+from boundreg_dask.pipeline.run_options import ALL, RunOptions
 from boundreg_dask.report.notebook_views import Folders, model_view
 from boundreg_dask.report.training_report import write_training_report
-from boundreg_dask.tiling.workers import Workers, open_workers
+from boundreg_dask.storage.paths import PathLike, claim, locate
 from boundreg_dask.training.bank.recipe import BankRecipe
-from boundreg_dask.training.dataset import TrainingSet
+from boundreg_dask.training.data.dataset import TrainingSet
 from boundreg_dask.training.pb.settings import PRESET, PbSettings
 from boundreg_dask.training.settings import Settings
 from boundreg_dask.training.train import Trained, train, tune
+from boundreg_dask.vectors.geometries import VectorQuery
 
 
 class Detector(BaseEstimator):

@@ -12,13 +12,13 @@ from matplotlib.collections import LineCollection
 from matplotlib.transforms import Affine2D
 from sklearn.utils.validation import check_is_fitted
 
-from boundreg_dask.detection.network import Network
 from boundreg_dask.errors import InputError
 from boundreg_dask.estimators import Detector
-from boundreg_dask.io.array_grid import grid_of
-from boundreg_dask.io.bands import colour_places
-from boundreg_dask.io.grid import Grid
-from boundreg_dask.io.images import open_source
+from boundreg_dask.geometry.grid import Grid
+from boundreg_dask.imagery.arrays.array_grid import grid_of
+from boundreg_dask.imagery.bands import colour_places
+from boundreg_dask.imagery.images import open_source
+from boundreg_dask.pipeline.network import Network
 
 MAX_PIXELS = 100_000_000
 _SIDE = 2000  # pixels that are drawn, at most, along a side

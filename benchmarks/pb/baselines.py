@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.pb.photographs import measured
-from boundreg_dask.evaluation.baselines import canny_map, nitzberg_map, second_moments
+from boundreg_dask.evaluation.boundaries.baselines import canny_map, nitzberg_map, second_moments
 
 # In pixels of a 240 x 160 image.
 _CANNY_SIGMAS = (0.7, 1, 1.4, 2, 2.8)

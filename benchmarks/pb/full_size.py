@@ -7,7 +7,7 @@ from benchmarks.pb.baselines import tuned_baselines
 from benchmarks.pb.calibration import calibration, tally
 from benchmarks.pb.photographs import measured, people_measured, read_split
 from boundreg_dask import evaluate, load
-from boundreg_dask.evaluation.bsds_measure import TOLERANCE
+from boundreg_dask.evaluation.boundaries.bsds_measure import TOLERANCE
 
 PIXELS = TOLERANCE * math.hypot(481, 321)
 

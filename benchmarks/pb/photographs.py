@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from boundreg_dask.detection.rescaling import BaseReader
-from boundreg_dask.evaluation.bsds_measure import bsds_figures, count_agreement, count_map, thin_fully
+from boundreg_dask.evaluation.boundaries.bsds_measure import bsds_figures, count_agreement, count_map, thin_fully
 from boundreg_dask.evaluation.matching import rates
-from boundreg_dask.features.filters import halve
-from boundreg_dask.features.measures import MEASURES_REACH, measure
-from boundreg_dask.io.people import read_people
-from boundreg_dask.tiling.windows import Window, crop
+from boundreg_dask.filters.measures import MEASURES_REACH, measure
+from boundreg_dask.filters.smoothing import halve
+from boundreg_dask.geometry.windows import Window, crop
+from boundreg_dask.imagery.base.rescaling import BaseReader
+from boundreg_dask.labels.people import read_people
 from boundreg_dask.training.pb.labels import oriented_labels
 
 _KEPT = np.geomspace(0.7, 0.015, 14)  # the shares of a detector's crest pixels that its thresholds keep

@@ -9,12 +9,12 @@ from upath import UPath
 from benchmarks.pb.baselines import tuned_baselines
 from benchmarks.pb.calibration import calibration, tally
 from benchmarks.pb.photographs import measured, people_measured, read_split
-from boundreg_dask.classifiers.kinds import CLASSIFIERS
-from boundreg_dask.evaluation.baselines import across_maxima
-from boundreg_dask.features.oriented_filters import ANGLES
-from boundreg_dask.io.images import open_sources
-from boundreg_dask.tiling.workers import Workers
-from boundreg_dask.training.dataset import TrainingSet
+from boundreg_dask.evaluation.boundaries.baselines import across_maxima
+from boundreg_dask.filters.oriented_filters import ANGLES
+from boundreg_dask.imagery.images import open_sources
+from boundreg_dask.parallel.workers import Workers
+from boundreg_dask.pb.classifiers import CLASSIFIERS
+from boundreg_dask.training.data.dataset import TrainingSet
 from boundreg_dask.training.pb.classifier_fitting import fit_classifier
 from boundreg_dask.training.pb.sampling import read_features
 from boundreg_dask.training.pb.train import fit_cues, make_sampler

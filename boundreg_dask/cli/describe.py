@@ -3,20 +3,20 @@
 from typing import Any
 
 from boundreg_dask.cli.options import take_sources, take_workers
-from boundreg_dask.detection.model import Model
-from boundreg_dask.detection.model_file import SUFFIX, bundled_names, describe_model, load_model
-from boundreg_dask.detection.run_options import RunOptions, core_seconds, disk_bytes, plan_scene
-from boundreg_dask.detection.scene import overlapping, scene_for
 from boundreg_dask.errors import InputError, redact
-from boundreg_dask.io.conversion import declared_mask
-from boundreg_dask.io.grid import Grid
-from boundreg_dask.io.ogr_paths import to_read
-from boundreg_dask.io.raster_file import RASTER_SUFFIXES
-from boundreg_dask.io.results import Result, find_results, holds_results
-from boundreg_dask.io.source import Source
-from boundreg_dask.io.storage import locate
-from boundreg_dask.io.vectors import read_aoi
-from boundreg_dask.tiling.workers import Workers
+from boundreg_dask.geometry.grid import Grid
+from boundreg_dask.imagery.conversion import declared_mask
+from boundreg_dask.imagery.files.raster_file import RASTER_SUFFIXES
+from boundreg_dask.imagery.source import Source
+from boundreg_dask.model.model import Model
+from boundreg_dask.model.model_file import SUFFIX, bundled_names, describe_model, load_model
+from boundreg_dask.parallel.workers import Workers
+from boundreg_dask.pipeline.run_options import RunOptions, core_seconds, disk_bytes, plan_scene
+from boundreg_dask.pipeline.scene import overlapping, scene_for
+from boundreg_dask.results.results import Result, find_results, holds_results
+from boundreg_dask.storage.paths import locate
+from boundreg_dask.vectors.geometries import read_aoi
+from boundreg_dask.vectors.ogr_paths import to_read
 
 
 def describe(subject: str, options: dict[str, Any]) -> dict[str, Any]:

@@ -39,11 +39,11 @@ def run(images: tuple[str, ...], out: str, model: str, **options: Any) -> None:
     IMAGE is a file or a folder. After a crash or Ctrl-C, the same command does only what is left.
     """
     with importing():
-        from boundreg_dask.detection.model_file import load_model
-        from boundreg_dask.detection.run import run_images
-        from boundreg_dask.detection.run_options import RunOptions
-        from boundreg_dask.io.images import names_several
-        from boundreg_dask.io.storage import locate
+        from boundreg_dask.imagery.images import names_several
+        from boundreg_dask.model.model_file import load_model
+        from boundreg_dask.pipeline.run import run_images
+        from boundreg_dask.pipeline.run_options import RunOptions
+        from boundreg_dask.storage.paths import locate
 
     reuse_freed_memory()
     if options["aoi"] is None:
@@ -76,10 +76,10 @@ def train(images: str, labels: str, start: str | None, changes: tuple[str, ...],
     IMAGES and LABELS are files or folders; folders pair by name. LABELS are masks, or lines or polygons in any CRS.
     """
     from boundreg_dask.cli.training import parsed_changes, train_to_file
-    from boundreg_dask.detection.model_file import load_model
-    from boundreg_dask.io.vectors import VectorQuery
-    from boundreg_dask.training.dataset import TrainingSet
+    from boundreg_dask.model.model_file import load_model
+    from boundreg_dask.training.data.dataset import TrainingSet
     from boundreg_dask.training.train import train as train_model
+    from boundreg_dask.vectors.geometries import VectorQuery
 
     asked = parsed_changes(changes) | ({"radii": options["radii"]} if options["radii"] else {})
     query = VectorQuery(options["layer"], options["where"], options["width_field"])
@@ -111,9 +111,9 @@ def learn_bank(places: tuple[str, ...], leave_out: tuple[tuple[str, str], ...], 
     Each pair of IMAGES and LABELS is one place, as `train` takes them.
     """
     from boundreg_dask.cli.training import parsed_changes, train_to_file
-    from boundreg_dask.detection.model_file import load_model
-    from boundreg_dask.io.vectors import VectorQuery
+    from boundreg_dask.model.model_file import load_model
     from boundreg_dask.training.bank.recipe import BankRecipe
+    from boundreg_dask.vectors.geometries import VectorQuery
 
     if len(places) % 2:
         raise InputError(f"{places[-1]} has no labels after it. Give IMAGES and LABELS in pairs.")
@@ -142,8 +142,8 @@ def trace(results: str, out: str, to_crs: str | None, overwrite: bool, **options
 
     A lower threshold finds more roads, and a higher one fewer false ones.
     """
-    from boundreg_dask.detection.retracing import TraceOptions, trace_results
-    from boundreg_dask.io.storage import locate
+    from boundreg_dask.pipeline.retracing import TraceOptions, trace_results
+    from boundreg_dask.storage.paths import locate
 
     pool = shared.take_workers(options)
     asked = TraceOptions(**options)
@@ -191,8 +191,8 @@ def evaluate(out: str, labels: str, **options: Any) -> None:
 @shared.overwrite
 def ingest(images: tuple[str, ...], out: str, overwrite: bool, **options: Any) -> None:
     """Store imagery as chunked zarr, which every command reads. Several images become one mosaic."""
-    from boundreg_dask.io.images import to_keep
-    from boundreg_dask.io.ingest import ingest_to
+    from boundreg_dask.imagery.images import to_keep
+    from boundreg_dask.imagery.ingest import ingest_to
 
     options["mosaic"] = True
     (source,) = shared.take_sources(images, options)
@@ -220,7 +220,7 @@ def info(subject: str, **options: Any) -> None:
 def demo(out: str, overwrite: bool, **options: Any) -> None:
     """Draw a scene, train on one part of it, and run on another."""
     from boundreg_dask.demo.walkthrough import run_demo
-    from boundreg_dask.io.storage import locate
+    from boundreg_dask.storage.paths import locate
 
     with shared.take_workers(options) as workers:
         figures = run_demo(locate(out), overwrite, workers)

@@ -85,8 +85,8 @@ overwrite = click.option("--overwrite", is_flag=True, help="Replace existing res
 
 def take_sources(images: Any, options: dict[str, Any]) -> Any:
     """Open the images, taking the `reading` options out of `options`."""
-    from boundreg_dask.io.images import open_sources
-    from boundreg_dask.io.source import ReadOptions
+    from boundreg_dask.imagery.images import open_sources
+    from boundreg_dask.imagery.source import ReadOptions
 
     stated = ReadOptions(**{name: options.pop(name) for name in ("res", "crs", "bidx", "nodata", "alpha")})
     return open_sources(images, stated, options.pop("mosaic"))
@@ -94,7 +94,7 @@ def take_sources(images: Any, options: dict[str, Any]) -> Any:
 
 def take_workers(options: dict[str, Any]) -> Any:
     """The context of the workers, taking the `working` options out of `options`."""
-    from boundreg_dask.tiling.workers import open_workers
+    from boundreg_dask.parallel.workers import open_workers
 
     return open_workers(
         options.pop("workers"), options.pop("scheduler"), options.pop("memory"), not options.pop("quiet")

@@ -7,11 +7,11 @@ from typing import Any
 from upath import UPath
 
 from boundreg_dask.cli.options import take_workers
-from boundreg_dask.detection.model_file import save_model
 from boundreg_dask.errors import InputError
-from boundreg_dask.io.storage import check_inputs_are_safe, claim, locate, remove
+from boundreg_dask.model.model_file import save_model
+from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.report.training_report import write_training_report
-from boundreg_dask.tiling.workers import Workers
+from boundreg_dask.storage.paths import check_inputs_are_safe, claim, locate, remove
 from boundreg_dask.training.train import Trained
 
 log = logging.getLogger(__name__)

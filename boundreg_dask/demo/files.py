@@ -14,10 +14,10 @@ from rasterio.errors import RasterioIOError
 from upath import UPath
 
 from boundreg_dask.demo.scene import DrawnScene, draw_scene
-from boundreg_dask.io.grid import Grid
-from boundreg_dask.io.ogr_paths import to_read, to_write
-from boundreg_dask.io.storage import PathLike, claim, drafting
-from boundreg_dask.tiling.windows import Window
+from boundreg_dask.geometry.grid import Grid
+from boundreg_dask.geometry.windows import Window
+from boundreg_dask.storage.paths import PathLike, claim, drafting
+from boundreg_dask.vectors.ogr_paths import to_read, to_write
 
 GRID = Grid((1, 1), Affine(1, 0, 500_000, 0, -1, 4_650_000), "EPSG:32618")
 

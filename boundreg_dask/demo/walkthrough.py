@@ -6,17 +6,17 @@ from upath import UPath
 
 from boundreg_dask.demo.files import is_drawn, write_image, write_roads
 from boundreg_dask.demo.scene import draw_scene
-from boundreg_dask.detection.model_file import save_model
-from boundreg_dask.detection.run import run_images
-from boundreg_dask.detection.run_options import RunOptions
 from boundreg_dask.errors import InputError
 from boundreg_dask.evaluation.metrics import evaluate_results
-from boundreg_dask.io.images import open_sources
-from boundreg_dask.io.storage import claim, remove
+from boundreg_dask.geometry.windows import Window
+from boundreg_dask.imagery.images import open_sources
+from boundreg_dask.model.model_file import save_model
+from boundreg_dask.parallel.workers import Workers
+from boundreg_dask.pipeline.run import run_images
+from boundreg_dask.pipeline.run_options import RunOptions
 from boundreg_dask.report.training_report import write_training_report
-from boundreg_dask.tiling.windows import Window
-from boundreg_dask.tiling.workers import Workers
-from boundreg_dask.training.dataset import TrainingSet
+from boundreg_dask.storage.paths import claim, remove
+from boundreg_dask.training.data.dataset import TrainingSet
 from boundreg_dask.training.train import train
 
 SHAPE = 900, 2100

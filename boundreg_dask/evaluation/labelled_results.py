@@ -11,15 +11,15 @@ import numpy as np
 from upath import UPath
 
 from boundreg_dask.evaluation.matching import pixels_of
-from boundreg_dask.io.grid import Grid
-from boundreg_dask.io.label_files import pair_labels
-from boundreg_dask.io.label_placing import Labelled
-from boundreg_dask.io.results import Result, find_results
-from boundreg_dask.io.source import Source
-from boundreg_dask.io.storage import is_local
-from boundreg_dask.io.vectors import VectorQuery, Vectors, area_on
-from boundreg_dask.tiling.windows import Window
-from boundreg_dask.tiling.workers import Workers
+from boundreg_dask.geometry.grid import Grid
+from boundreg_dask.geometry.windows import Window
+from boundreg_dask.imagery.source import Source
+from boundreg_dask.labels.label_files import pair_labels
+from boundreg_dask.labels.label_placing import Labelled
+from boundreg_dask.parallel.workers import Workers
+from boundreg_dask.results.results import Result, find_results
+from boundreg_dask.storage.paths import is_local
+from boundreg_dask.vectors.geometries import VectorQuery, Vectors, area_on
 
 log = logging.getLogger(__name__)
 

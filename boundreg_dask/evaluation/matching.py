@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from boundreg_dask.tiling.windows import Window
+from boundreg_dask.geometry.windows import Window
 
 Tolerance = float | np.ndarray  # pixels; or down and across, where they are not square on the ground
 

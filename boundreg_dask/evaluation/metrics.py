@@ -3,12 +3,12 @@
 from typing import Any
 
 from boundreg_dask.errors import InputError
-from boundreg_dask.evaluation.bsds import evaluate_bsds
-from boundreg_dask.evaluation.centerline import evaluate_centerlines
-from boundreg_dask.evaluation.networks import METRICS, evaluate_networks
-from boundreg_dask.io.storage import PathLike, locate
-from boundreg_dask.io.vectors import EVERYTHING, VectorQuery
-from boundreg_dask.tiling.workers import Workers
+from boundreg_dask.evaluation.boundaries.bsds import evaluate_bsds
+from boundreg_dask.evaluation.centerlines.centerline import evaluate_centerlines
+from boundreg_dask.evaluation.networks.measure import METRICS, evaluate_networks
+from boundreg_dask.parallel.workers import Workers
+from boundreg_dask.storage.paths import PathLike, locate
+from boundreg_dask.vectors.geometries import EVERYTHING, VectorQuery
 
 
 def evaluate_results(

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boundreg_dask.forest.simd import GROUP, LANES, fill_rows, tree_scorer
 from boundreg_dask.forest.tables import UNIT, Forest
-from boundreg_dask.forest.vectors import GROUP, LANES, fill_rows, tree_scorer
 from boundreg_dask.jit import compiled
 
 _STRIP = 256  # pixels are visited in strips this wide, so that the rows under the stencil stay in cache

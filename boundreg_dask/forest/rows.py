@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from boundreg_dask.forest.simd import LANES, row_scorer
 from boundreg_dask.forest.tables import UNIT, Forest
-from boundreg_dask.forest.vectors import LANES, row_scorer
 from boundreg_dask.jit import compiled
 
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boundreg_dask.io.score_store import FULL, MASKED
+from boundreg_dask.geometry.windows import Window
 from boundreg_dask.report.preview import Preview
-from boundreg_dask.tiling.windows import Window
+from boundreg_dask.storage.score_store import FULL, MASKED
 
 UNSURE = 0.3  # a sureness below this goes with poor lines
 _TRACE, _SURE = 0.4, 1.2  # of the threshold: the least score that counts as a trace of a line, and as a sure one

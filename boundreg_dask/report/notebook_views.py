@@ -6,8 +6,8 @@ import numpy as np
 import shapely
 from upath import UPath
 
-from boundreg_dask.io.geopackage import Table
 from boundreg_dask.report.pages import render
+from boundreg_dask.vectors.geopackage import Table
 
 _SIDE, _MAX_VERTICES, _MAX_FOLDERS = 1000, 50_000, 20
 

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 from upath import UPath
 
-from boundreg_dask.io.storage import write_whole
+from boundreg_dask.storage.paths import write_whole
 
 _PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader("boundreg_dask.report"),

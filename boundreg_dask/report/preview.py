@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boundreg_dask.io.area import Area
-from boundreg_dask.io.score_store import MASKED
-from boundreg_dask.tiling.windows import Window, crop
+from boundreg_dask.geometry.area import Area
+from boundreg_dask.geometry.windows import Window, crop
+from boundreg_dask.storage.score_store import MASKED
 
 LARGEST = 2600  # pixels a side
 

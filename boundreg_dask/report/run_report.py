@@ -8,13 +8,13 @@ import numpy as np
 import shapely
 from upath import UPath
 
-from boundreg_dask.io.grid import Grid
-from boundreg_dask.io.ogr_paths import to_read
-from boundreg_dask.io.score_store import MASKED
+from boundreg_dask.geometry.grid import Grid
+from boundreg_dask.geometry.windows import Window
 from boundreg_dask.report.doubt import Doubt
 from boundreg_dask.report.pages import picture_url, write_page
 from boundreg_dask.report.preview import Preview
-from boundreg_dask.tiling.windows import Window
+from boundreg_dask.storage.score_store import MASKED
+from boundreg_dask.vectors.ogr_paths import to_read
 
 MAX_LINES, MAX_VERTICES = 50_000, 250_000
 _BANDS = 64

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from upath import UPath
 
-from boundreg_dask.detection.model_file import DAMAGE, Parts
 from boundreg_dask.errors import InputError
+from boundreg_dask.model.model_file import DAMAGE, Parts
 
 
 def checkpointed(path: UPath, make: Callable[[], Parts]) -> Parts:

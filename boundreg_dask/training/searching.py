@@ -8,7 +8,7 @@ import dask
 from dask_ml.model_selection import GridSearchCV
 
 from boundreg_dask.errors import InputError
-from boundreg_dask.tiling.workers import Workers
+from boundreg_dask.parallel.workers import Workers
 
 _FAILED = -1e6  # the score of a fit that fails: on a cluster, dask-ml would otherwise retry it for ever
 

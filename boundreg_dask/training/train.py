@@ -10,24 +10,24 @@ from typing import Any, NamedTuple
 
 from upath import UPath
 
-from boundreg_dask.detection.model import Description, Layout, LineSettings, Model, make_layers
-from boundreg_dask.detection.model_file import digest
-from boundreg_dask.detection.radiometry import Normalisation, Radiometry
+from boundreg_dask.autocontext.deep_bank import DeepBank
+from boundreg_dask.autocontext.planes import Planes
 from boundreg_dask.errors import InputError
-from boundreg_dask.features.deep_bank import DeepBank
-from boundreg_dask.features.planes import Planes
-from boundreg_dask.features.stencil import STENCILS, reach_of
-from boundreg_dask.io.locks import locked
-from boundreg_dask.io.storage import to_share, write_whole
+from boundreg_dask.filters.stencil import STENCILS, reach_of
+from boundreg_dask.imagery.base.radiometry import Normalisation, Radiometry
+from boundreg_dask.model.model import Description, Layout, LineSettings, Model, make_layers
+from boundreg_dask.model.model_file import digest
+from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.report.training_report import Miss
-from boundreg_dask.tiling.workers import Workers
-from boundreg_dask.training.dataset import TrainingSet, radii_to_score
-from boundreg_dask.training.examples import Tile
-from boundreg_dask.training.filter_learning import learn_planes
-from boundreg_dask.training.path_classifier import train_tracer
+from boundreg_dask.storage.locks import locked
+from boundreg_dask.storage.paths import to_share, write_whole
+from boundreg_dask.training.autocontext.filter_learning import learn_planes
+from boundreg_dask.training.autocontext.trainer import Trainer
+from boundreg_dask.training.data.dataset import TrainingSet, radii_to_score
+from boundreg_dask.training.data.examples import Tile
 from boundreg_dask.training.pb.settings import PbSettings
 from boundreg_dask.training.settings import Settings
-from boundreg_dask.training.trainer import Trainer
+from boundreg_dask.training.tracer.path_classifier import train_tracer
 from boundreg_dask.version import __version__, code_version
 
 
@@ -69,7 +69,7 @@ def train(data: TrainingSet, work_dir: UPath, workers: Workers, bank: DeepBank |
 
 def tune(data: TrainingSet, grid: Mapping[str, Sequence[Any]], stage: int, work_dir: UPath, workers: Workers) -> Any:
     """A fitted search over the settings of one stage, counted from 1."""
-    from boundreg_dask.training.tuning import checked_grid, search_stage  # dask-ml is slow to import
+    from boundreg_dask.training.autocontext.tuning import checked_grid, search_stage  # dask-ml is slow to import
 
     settings = data.settings
     if isinstance(settings, PbSettings) or settings.loss != "l2":

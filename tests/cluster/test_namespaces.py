@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from boundreg_dask.detection.model_file import load_model
+from boundreg_dask.model.model_file import load_model
 from tests.support.drawing import on_map, write_vectors
 from tests.support.namespaces import namespace_cluster, network
 from tests.support.results import agreement, contents, differences, read_lines, succeed

@@ -11,10 +11,10 @@ import pytest
 import rasterio.shutil
 
 from boundreg_dask import open_image
-from boundreg_dask.detection import scoring
-from boundreg_dask.io import locks
-from boundreg_dask.io.s3 import LiteralS3
-from boundreg_dask.io.storage import locate
+from boundreg_dask.pipeline import scoring
+from boundreg_dask.storage import locks
+from boundreg_dask.storage.paths import locate
+from boundreg_dask.storage.s3 import LiteralS3
 from tests.support.cluster import Processes, wait_until
 from tests.support.drawing import paint, write_raster, write_vectors
 from tests.support.results import COMMAND, contents, differences, printed, read_lines, refusal, succeed
@@ -204,7 +204,7 @@ def test_the_config_file_may_give_an_endpoint_with_a_path_and_a_program_for_cred
 
 
 def test_a_paused_run_stops_when_another_has_taken_over(s3, model, monkeypatch):
-    quick = "from boundreg_dask.io import locks; locks.HEARTBEAT, locks.STALE = 0.1, 1"
+    quick = "from boundreg_dask.storage import locks; locks.HEARTBEAT, locks.STALE = 0.1, 1"
     program = f"{quick}; from boundreg_dask.cli.main import main; main()"
     command = [sys.executable, "-c", program, *RUN, "-o", "s3://county/paused", "--tile-size=100", "--workers=1", "-q"]
     monkeypatch.setattr(locks, "HEARTBEAT", 0.1)

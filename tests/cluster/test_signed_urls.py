@@ -8,8 +8,8 @@ import pytest
 import rasterio.shutil
 
 from boundreg_dask import InputError, open_image
-from boundreg_dask.detection import scoring
 from boundreg_dask.errors import redact
+from boundreg_dask.pipeline import scoring
 from tests.support.drawing import paint, write_raster, write_vectors
 from tests.support.results import contents, differences, invoke, printed, refusal, succeed
 from tests.support.servers import SECRET, serving

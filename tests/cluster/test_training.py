@@ -9,11 +9,11 @@ import psutil
 import pytest
 
 from boundreg_dask import InputError, load
-from boundreg_dask.tiling.cluster import Cluster
-from boundreg_dask.tiling.workers import Workers, job
-from boundreg_dask.training import cluster_boosting
-from boundreg_dask.training.boosting import Round, Samples, fit_here
-from boundreg_dask.training.cluster_boosting import fit_on_cluster
+from boundreg_dask.parallel.cluster import Cluster
+from boundreg_dask.parallel.workers import Workers, job
+from boundreg_dask.training.boosting import cluster_boosting
+from boundreg_dask.training.boosting.cluster_boosting import fit_on_cluster
+from boundreg_dask.training.boosting.local_boosting import Round, Samples, fit_here
 from boundreg_dask.training.settings import Settings
 from tests.support.cluster import wait_until
 from tests.support.drawing import paint, surface, write_raster
@@ -171,7 +171,7 @@ def test_the_command_trains_on_two_workers_as_in_one_process(pair, countryside, 
     command = "train", tmp_path / "images", tmp_path / "labels", *SMALL
     succeed(*command, "-o", tmp_path / "here.boundreg", "--workers", 1)
     # The client holds neither pixels nor samples.
-    monkeypatch.setattr("boundreg_dask.io.raster_file.RasterFile.read_from", None)
+    monkeypatch.setattr("boundreg_dask.imagery.files.raster_file.RasterFile.read_from", None)
     monkeypatch.setattr(Samples, "__new__", None)
     succeed(*command, "-o", tmp_path / "there.boundreg", "--scheduler", pair.file)
     here, there = (load(tmp_path / f"{name}.boundreg").validation_ for name in ("here", "there"))

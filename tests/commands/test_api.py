@@ -10,8 +10,8 @@ from sklearn.exceptions import NotFittedError
 
 import boundreg_dask
 from boundreg_dask import CenterlineDetector, InputError, load, open_image
-from boundreg_dask.detection import lazy_scores
-from boundreg_dask.features.normalisation import normalised
+from boundreg_dask.filters.normalisation import normalised
+from boundreg_dask.pipeline import lazy_scores
 from boundreg_dask.training.settings import Settings
 from tests.support.drawing import EAST, METRE_GRID, NORTH, UTM, on_map, write_raster, write_vectors
 from tests.support.results import agreement, contents, differences, read_lines, succeed

@@ -9,12 +9,12 @@ from scipy.spatial.distance import cdist
 from upath import UPath
 
 from boundreg_dask.errors import InputError
-from boundreg_dask.evaluation.bsds import evaluate_bsds
-from boundreg_dask.evaluation.bsds_measure import bsds_figures, count_agreement, count_map, even_thresholds
-from boundreg_dask.evaluation.one_to_one import pair_pixels
-from boundreg_dask.io.cog import RECORD_TAG
-from boundreg_dask.io.people import read_people
-from boundreg_dask.tiling.workers import Workers
+from boundreg_dask.evaluation.boundaries.bsds import evaluate_bsds
+from boundreg_dask.evaluation.boundaries.bsds_measure import bsds_figures, count_agreement, count_map, even_thresholds
+from boundreg_dask.evaluation.boundaries.one_to_one import pair_pixels
+from boundreg_dask.labels.people import read_people
+from boundreg_dask.parallel.workers import Workers
+from boundreg_dask.storage.cog import RECORD_TAG
 from tests.support.drawing import write_raster
 
 SHAPE = (240, 320)  # a diagonal of 400, so that the default tolerance is 3 pixels

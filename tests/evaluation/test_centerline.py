@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from boundreg_dask import InputError, evaluate
-from boundreg_dask.evaluation import centerline
+from boundreg_dask.evaluation.centerlines import centerline
 from boundreg_dask.evaluation.matching import counts_by_threshold, match
-from boundreg_dask.tiling.windows import Window
+from boundreg_dask.geometry.windows import Window
 from tests.support.drawing import METRE_GRID, line, paint, surface, write_raster, write_vectors
 from tests.support.results import printed, refusal, succeed
 

@@ -7,19 +7,20 @@ import shapely
 from affine import Affine
 from upath import UPath
 
+from boundreg_dask.crests.thinning import thin
 from boundreg_dask.demo.files import drawn_roads
 from boundreg_dask.errors import InputError
 from boundreg_dask.evaluation import apls as apls_module
-from boundreg_dask.evaluation import network_graphs, road_graph
+from boundreg_dask.evaluation import road_graph
 from boundreg_dask.evaluation.apls import apls, control_points
-from boundreg_dask.evaluation.diadem import diadem
-from boundreg_dask.evaluation.mask_lines import graph_from_truth
-from boundreg_dask.evaluation.networks import evaluate_networks
+from boundreg_dask.evaluation.networks import network_graphs
+from boundreg_dask.evaluation.networks.diadem import diadem
+from boundreg_dask.evaluation.networks.mask_lines import graph_from_truth
+from boundreg_dask.evaluation.networks.measure import evaluate_networks
+from boundreg_dask.evaluation.networks.topo import topo
 from boundreg_dask.evaluation.noding import graph_from_lines
-from boundreg_dask.evaluation.topo import topo
-from boundreg_dask.io.vectors import EVERYTHING, VectorQuery
-from boundreg_dask.lines.thinning import thin
-from boundreg_dask.tiling.workers import Workers
+from boundreg_dask.parallel.workers import Workers
+from boundreg_dask.vectors.geometries import EVERYTHING, VectorQuery
 from tests.support.drawing import METRE_GRID, line, paint, ring, surface, write_raster, write_vectors
 from tests.support.results import printed, succeed
 

@@ -7,9 +7,9 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from boundreg_dask import InputError
-from boundreg_dask.classifiers.kinds import CLASSIFIERS, Logistic, Tree
-from boundreg_dask.detection.model_file import Parts, classifier_of, classifier_parts
-from boundreg_dask.tiling.workers import Workers
+from boundreg_dask.model.model_file import Parts, classifier_of, classifier_parts
+from boundreg_dask.parallel.workers import Workers
+from boundreg_dask.pb.classifiers import CLASSIFIERS, Logistic, Tree
 from boundreg_dask.training.pb import classifier_fitting
 from boundreg_dask.training.pb.classifier_fitting import fit_classifier, fit_scaled
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy import signal
 
-from boundreg_dask.evaluation.baselines import canny_map, nitzberg_map
-from boundreg_dask.features.centres import nearest_centre
-from boundreg_dask.features.half_discs import half_disc_gradient
-from boundreg_dask.features.localisation import fit_parabola
-from boundreg_dask.features.oriented_filters import ANGLES, oriented_energy, pair_reach, quadrature_pair
-from boundreg_dask.lines.thinning import thin
+from boundreg_dask.crests.thinning import thin
+from boundreg_dask.evaluation.boundaries.baselines import canny_map, nitzberg_map
+from boundreg_dask.filters.centres import nearest_centre
+from boundreg_dask.filters.oriented_filters import ANGLES, oriented_energy, pair_reach, quadrature_pair
+from boundreg_dask.pb.half_discs import half_disc_gradient
+from boundreg_dask.pb.localisation import fit_parabola
 from boundreg_dask.training.pb.labels import oriented_labels
 
 

@@ -5,12 +5,12 @@ import pytest
 from upath import UPath
 
 from boundreg_dask.evaluation.apls import apls
-from boundreg_dask.evaluation.network_graphs import read_networks
-from boundreg_dask.evaluation.network_pairs import find_pairs
-from boundreg_dask.evaluation.networks import evaluate_networks
+from boundreg_dask.evaluation.networks.measure import evaluate_networks
+from boundreg_dask.evaluation.networks.network_graphs import read_networks
+from boundreg_dask.evaluation.networks.network_pairs import find_pairs
 from boundreg_dask.evaluation.road_graph import RoadGraph
-from boundreg_dask.io.vectors import EVERYTHING
-from boundreg_dask.tiling.workers import Workers
+from boundreg_dask.parallel.workers import Workers
+from boundreg_dask.vectors.geometries import EVERYTHING
 
 pytestmark = pytest.mark.real_data
 COMMAND_LINE_DEFAULTS = {"spacing": 200, "min_bend": 0.12, "min_route": 0.001}

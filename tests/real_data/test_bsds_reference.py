@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from boundreg_dask.evaluation.bsds import evaluate_bsds
-from boundreg_dask.evaluation.bsds_measure import bsds_figures, count_agreement
-from boundreg_dask.io.people import read_people
-from boundreg_dask.tiling.workers import Workers
+from boundreg_dask.evaluation.boundaries.bsds import evaluate_bsds
+from boundreg_dask.evaluation.boundaries.bsds_measure import bsds_figures, count_agreement
+from boundreg_dask.labels.people import read_people
+from boundreg_dask.parallel.workers import Workers
 
 pytestmark = pytest.mark.real_data
 

@@ -6,8 +6,8 @@ import pytest
 
 from benchmarks.pb.photographs import measured, read_split
 from boundreg_dask import evaluate, load
-from boundreg_dask.evaluation.baselines import canny_map
-from boundreg_dask.evaluation.bsds_measure import TOLERANCE
+from boundreg_dask.evaluation.boundaries.baselines import canny_map
+from boundreg_dask.evaluation.boundaries.bsds_measure import TOLERANCE
 
 pytestmark = pytest.mark.real_data
 

@@ -8,7 +8,7 @@ import pytest
 import rasterio
 import shapely
 
-from boundreg_dask.io.images import open_imagery
+from boundreg_dask.imagery.images import open_imagery
 from tests.support.results import invoke, read_lines, read_raster
 
 pytestmark = pytest.mark.real_data

@@ -9,7 +9,7 @@ from affine import Affine
 from skimage.morphology import skeletonize
 
 from boundreg_dask.evaluation.matching import match, rates
-from boundreg_dask.tiling.windows import Window
+from boundreg_dask.geometry.windows import Window
 from tests.support.drawing import write_raster
 from tests.support.results import agreement, printed, read_lines, succeed
 

@@ -8,11 +8,11 @@ import torch
 from scipy.ndimage import distance_transform_edt
 from torch.nn import functional
 
-from boundreg_dask.features.measures import colour_count
-from boundreg_dask.features.normalisation import MIDDLE, normalised
-from boundreg_dask.io.labels import UNLABELLED
+from boundreg_dask.filters.measures import colour_count
+from boundreg_dask.filters.normalisation import MIDDLE, normalised
+from boundreg_dask.labels.labels import UNLABELLED
 from boundreg_dask.training.bank.variations import recoloured, refocused, with_dirt_road, with_shadows
-from boundreg_dask.training.examples import Tile
+from boundreg_dask.training.data.examples import Tile
 
 SIDE = 224  # base pixels
 _FAR, _PER_PIXEL = 30, 8  # distances from a line are kept as bytes: up to so many base pixels, in so many steps each

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from boundreg_dask.features.deep_bank import PER_LOG_ODDS, ZERO, DeepBank
-from boundreg_dask.features.normalisation import DEVIATION, MIDDLE
+from boundreg_dask.autocontext.deep_bank import PER_LOG_ODDS, ZERO, DeepBank
+from boundreg_dask.filters.normalisation import DEVIATION, MIDDLE
 from boundreg_dask.training.bank.crops import Batch, Crops
 from boundreg_dask.training.bank.network import Network
 

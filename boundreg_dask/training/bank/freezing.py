@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils import fuse_conv_bn_eval
 
-from boundreg_dask.features.deep_bank import MAX_WEIGHT, PER_COSINE, PER_LOG_ODDS, ZERO, BankLayer, DeepBank
-from boundreg_dask.features.normalisation import DEVIATION
+from boundreg_dask.autocontext.deep_bank import MAX_WEIGHT, PER_COSINE, PER_LOG_ODDS, ZERO, BankLayer, DeepBank
+from boundreg_dask.filters.normalisation import DEVIATION
 from boundreg_dask.training.bank.network import Network
 
 _CLIPPED = 2e-5  # the share of a layer's values that may fall outside its bytes, at each end

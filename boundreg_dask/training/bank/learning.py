@@ -7,16 +7,16 @@ from typing import NamedTuple
 import torch
 from upath import UPath
 
-from boundreg_dask.detection.model_file import Parts, deep_of, deep_parts
-from boundreg_dask.features.deep_bank import DeepBank
-from boundreg_dask.io.storage import write_whole
-from boundreg_dask.tiling.workers import Workers, progress_bar
+from boundreg_dask.autocontext.deep_bank import DeepBank
+from boundreg_dask.model.model_file import Parts, deep_of, deep_parts
+from boundreg_dask.parallel.workers import Workers, progress_bar
+from boundreg_dask.storage.paths import write_whole
 from boundreg_dask.training.bank.crops import Crops, load_place
 from boundreg_dask.training.bank.descent import BATCH, as_input, descend
 from boundreg_dask.training.bank.freezing import freeze
 from boundreg_dask.training.bank.network import Network, Size
 from boundreg_dask.training.checkpoints import checkpointed
-from boundreg_dask.training.examples import Tile
+from boundreg_dask.training.data.examples import Tile
 
 _RATES = {"small": 4e-3, "large": 1e-3}
 _RANGE_BATCHES = 16

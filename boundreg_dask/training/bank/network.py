@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from boundreg_dask.features.deep_bank import DEEP_NAMES
+from boundreg_dask.autocontext.deep_bank import DEEP_NAMES
 
 IMAGENET = "timm/resnet18.tv_in1k"  # on huggingface.co
 IMAGENET_ORIGIN = "the bank's first layers began as torchvision's ResNet-18, trained on ImageNet"

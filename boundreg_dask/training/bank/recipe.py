@@ -14,16 +14,16 @@ from typing import Any, Literal, NamedTuple
 
 from upath import UPath
 
-from boundreg_dask.detection.model import Model
+from boundreg_dask.autocontext.deep_bank import DeepBank
 from boundreg_dask.errors import InputError
-from boundreg_dask.features.deep_bank import DeepBank
-from boundreg_dask.io.locks import locked
-from boundreg_dask.io.source import Source
-from boundreg_dask.io.vectors import VectorQuery
-from boundreg_dask.tiling.workers import Workers
-from boundreg_dask.training.dataset import TrainingSet
-from boundreg_dask.training.examples import Tile
+from boundreg_dask.imagery.source import Source
+from boundreg_dask.model.model import Model
+from boundreg_dask.parallel.workers import Workers
+from boundreg_dask.storage.locks import locked
+from boundreg_dask.training.data.dataset import TrainingSet
+from boundreg_dask.training.data.examples import Tile
 from boundreg_dask.training.train import Trained, prepared, train
+from boundreg_dask.vectors.geometries import VectorQuery
 
 
 class Preset(NamedTuple):

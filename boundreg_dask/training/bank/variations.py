@@ -6,7 +6,7 @@ Images here are (band, row, column) floats in about 0..1.
 import numpy as np
 from PIL import Image, ImageDraw
 
-from boundreg_dask.features.filters import blur, radius
+from boundreg_dask.filters.smoothing import blur, radius
 
 
 def recoloured(colours: np.ndarray, random: np.random.Generator) -> np.ndarray:

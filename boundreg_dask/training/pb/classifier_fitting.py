@@ -11,9 +11,9 @@ from sklearn.preprocessing import PolynomialFeatures
 from sklearn.svm import NuSVC
 from sklearn.tree import DecisionTreeClassifier
 
-from boundreg_dask.classifiers.kinds import CLASSIFIERS, Classifier
 from boundreg_dask.errors import InputError
-from boundreg_dask.tiling.workers import Workers
+from boundreg_dask.parallel.workers import Workers
+from boundreg_dask.pb.classifiers import CLASSIFIERS, Classifier
 from boundreg_dask.training.pb.ensembles import BoostedLogistic, CellDensity, MixtureOfExperts
 from boundreg_dask.training.pb.regression import regress
 from boundreg_dask.training.pb.sampling import some_rows

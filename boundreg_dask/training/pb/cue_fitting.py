@@ -12,10 +12,10 @@ from sklearn.base import BaseEstimator
 from sklearn.cluster import kmeans_plusplus
 from sklearn.metrics import average_precision_score
 
-from boundreg_dask.features.localisation import SMALLEST_WINDOW, Parabola, fit_parabola
-from boundreg_dask.features.oriented_filters import ANGLES
-from boundreg_dask.features.pb_cues import Cues, Recipe
-from boundreg_dask.features.textons import RESPONSES
+from boundreg_dask.filters.oriented_filters import ANGLES
+from boundreg_dask.filters.textons import RESPONSES
+from boundreg_dask.pb.cues import Cues, Recipe
+from boundreg_dask.pb.localisation import SMALLEST_WINDOW, Parabola, fit_parabola
 from boundreg_dask.training.pb.sampling import Points, Sampler, Site, picked, some_rows
 from boundreg_dask.training.searching import grid_search, scheduled_on
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from boundreg_dask.features.oriented_filters import ANGLES
+from boundreg_dask.filters.oriented_filters import ANGLES
 
 TURN = math.radians(30)
 _TANGENT_REACH = 8  # base pixels of boundary around a mark, which give its direction

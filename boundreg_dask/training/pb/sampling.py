@@ -11,16 +11,16 @@ import dask
 import dask.array
 import numpy as np
 
-from boundreg_dask.detection.pb import sized_cues
-from boundreg_dask.detection.tile_features import coverage
-from boundreg_dask.features.measures import MEASURES_REACH, Measures, measure
-from boundreg_dask.features.oriented_filters import ORIENTATIONS
-from boundreg_dask.features.pb_cues import Cues
-from boundreg_dask.io.grid import Grid
-from boundreg_dask.io.labels import UNLABELLED
-from boundreg_dask.tiling.windows import crop
-from boundreg_dask.tiling.workers import Workers, job
-from boundreg_dask.training.examples import Tile
+from boundreg_dask.autocontext.tile_features import coverage
+from boundreg_dask.filters.measures import MEASURES_REACH, Measures, measure
+from boundreg_dask.filters.oriented_filters import ORIENTATIONS
+from boundreg_dask.geometry.grid import Grid
+from boundreg_dask.geometry.windows import crop
+from boundreg_dask.labels.labels import UNLABELLED
+from boundreg_dask.parallel.workers import Workers, job
+from boundreg_dask.pb.cues import Cues
+from boundreg_dask.pb.scorer import sized_cues
+from boundreg_dask.training.data.examples import Tile
 from boundreg_dask.training.pb.labels import label_margin, oriented_labels
 
 _CHUNK = 250_000  # rows

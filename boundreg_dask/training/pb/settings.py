@@ -5,9 +5,9 @@ from typing import Any, ClassVar, Literal, get_args
 
 from pydantic import Field, field_validator
 
-from boundreg_dask.classifiers.kinds import ClassifierName
 from boundreg_dask.errors import InputError
-from boundreg_dask.features.pb_cues import MAX_TEXTONS, CueKind, Form, Recipe
+from boundreg_dask.pb.classifiers import ClassifierName
+from boundreg_dask.pb.cues import MAX_TEXTONS, CueKind, Form, Recipe
 from boundreg_dask.training.common_settings import CommonSettings
 
 PRESET = "pb"

@@ -10,23 +10,23 @@ from typing import Any
 import numpy as np
 from upath import UPath
 
-from boundreg_dask.detection.model import Layer, LineSettings
-from boundreg_dask.detection.model_file import Parts, classifier_of, classifier_parts, cue_parts, cues_of
-from boundreg_dask.detection.pb import Pb
-from boundreg_dask.detection.pb_tiles import pb_scores
-from boundreg_dask.features.pb_cues import Cues
-from boundreg_dask.features.pb_planes import PB_RECIPE, PB_TEXTONS
+from boundreg_dask.autocontext.pb_planes import PB_RECIPE, PB_TEXTONS
+from boundreg_dask.model.model import Layer, LineSettings
+from boundreg_dask.model.model_file import Parts, classifier_of, classifier_parts, cue_parts, cues_of
+from boundreg_dask.parallel.workers import Workers, job
+from boundreg_dask.pb.cues import Cues
+from boundreg_dask.pb.scorer import Pb
+from boundreg_dask.pb.tiles import pb_scores
 from boundreg_dask.report.training_report import Miss
-from boundreg_dask.tiling.workers import Workers, job
+from boundreg_dask.training.autocontext.lessons import ScoreMap
+from boundreg_dask.training.autocontext.validation import Validator
 from boundreg_dask.training.checkpoints import checkpointed
-from boundreg_dask.training.dataset import TrainingSet
-from boundreg_dask.training.examples import Tile
-from boundreg_dask.training.lessons import ScoreMap
+from boundreg_dask.training.data.dataset import TrainingSet
+from boundreg_dask.training.data.examples import Tile
 from boundreg_dask.training.pb.classifier_fitting import fit_classifier
 from boundreg_dask.training.pb.cue_fitting import fit_localisation, fit_textons
 from boundreg_dask.training.pb.sampling import Sampler, Site, read_features
 from boundreg_dask.training.pb.settings import PbSettings
-from boundreg_dask.training.validation import Validator
 
 log = logging.getLogger(__name__)
 _SCORES = ScoreMap("pb", Layer(0.0, 0, 1.0))

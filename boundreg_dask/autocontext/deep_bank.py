@@ -1,0 +1,213 @@
+"""A deep filter bank: layers of 8-bit convolutions that were learned from labels, and are then frozen.
+
+It is plain arrays, from which a graph for ONNX Runtime is built. Its sums are of whole numbers, so a pixel's response
+does not depend on its tile.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from boundreg_dask.filters.normalisation import MIDDLE
+
+DEEP_NAMES = ["deep_line", "deep_near", "deep_cosine", "deep_sine"]
+ZERO, PER_LOG_ODDS, PER_COSINE = 128, 16, 120  # how the responses are written as bytes
+# On x86 without VNNI, ONNX Runtime adds pairs of products in 16 bits, which larger weights could overflow.
+MAX_WEIGHT = 64
+MAX_LAYERS, MAX_CHANNELS, MAX_REACH = 200, 1024, 512
+_OUTPUT_STRIDE = 4  # base pixels; the last layer gives 2 x 2 working pixels of each response at once
+_MIRRORED = 32  # base pixels
+_sessions: dict[str, Any] = {}  # by digest, since each task on a cluster unpickles a bank of its own
+
+
+class Placing(NamedTuple):
+    """Where some pixels begin on the base grid, and the rows and columns that the whole image has there."""
+
+    corner: tuple[int, int]
+    limits: tuple[tuple[int, int], tuple[int, int]]
+
+
+class _Spans(NamedTuple):
+    """Along one axis: the bank's input, which pixels go where in it, and the wanted part of its result."""
+
+    length: int
+    source: slice
+    target: slice
+    result: slice
+    overhang: tuple[int, int]
+
+
+class BankLayer(BaseModel):
+    """It reads earlier layers by number, where 0 is the image. A byte b of its result stands for (b - zero) * step."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    kind: Literal["convolve", "add", "pool", "double"]
+    reads: tuple[int, ...] = Field(min_length=1, max_length=2)
+    stride: Literal[1, 2] = 1
+    step: float = Field(gt=0)
+    zero: int = Field(ge=0, le=255)  # a zero of 0 cuts off all that is negative, as a rectifier does
+
+
+@dataclass(frozen=True, eq=False)
+class DeepBank:
+    """For convolution number n, `arrays` has `n/weights` (out, in, y, x), `n/steps` (out,) and `n/biases` (out,)."""
+
+    bands: int
+    layers: tuple[BankLayer, ...]
+    arrays: dict[str, np.ndarray]
+
+    def __post_init__(self) -> None:
+        channels, stride, reach = self._shapes[-1]
+        if (channels, stride) != (4 * len(DEEP_NAMES), _OUTPUT_STRIDE) or reach > MAX_REACH or self._period > 64:
+            raise ValueError("the deep filter bank has the wrong shape")
+
+    @cached_property
+    def _shapes(self) -> list[tuple[int, int, int]]:
+        """Of the image and each layer: its channels, its pixel size, and how far beyond that pixel it looks."""
+        shapes = [(self.bands, 1, 0)]
+        for number, layer in enumerate(self.layers, 1):
+            if number > MAX_LAYERS or not all(0 <= read < number for read in layer.reads):
+                raise ValueError("a layer of the deep filter bank reads one that does not exist")
+            (channels, stride, reach), *others = (shapes[read] for read in layer.reads)
+            if [other[:2] for other in others] != [(channels, stride)] * (layer.kind == "add"):
+                raise ValueError("the layers of the deep filter bank do not fit each other")
+            if layer.kind == "convolve":
+                channels, _, side, _ = self._checked_weights(number, channels).shape
+                shapes.append((channels, stride * layer.stride, reach + (side - 1) // 2 * stride))
+            elif layer.kind == "pool":
+                shapes.append((channels, 2 * stride, reach + stride))
+            elif layer.kind == "double":
+                shapes.append((channels, stride // 2, reach + stride // 2))
+            else:
+                shapes.append((channels, stride, max(reach, others[0][2])))
+        return shapes
+
+    def _checked_weights(self, number: int, channels: int) -> np.ndarray:
+        weights, steps, biases = (self.arrays[f"{number}/{name}"] for name in ("weights", "steps", "biases"))
+        count, reads, side, width = weights.shape
+        typed = (weights.dtype, steps.dtype, biases.dtype) == (np.int8, np.float32, np.int32)
+        shaped = reads == channels and steps.shape == biases.shape == (count,) and 0 < count <= MAX_CHANNELS
+        square = side == width and side in (1, 3, 5, 7, 2 + self.layers[number - 1].stride)
+        if not (typed and shaped and square and np.isfinite(steps).all()):
+            raise ValueError("a layer of the deep filter bank has the wrong shape or type")
+        return weights
+
+    @property
+    def _period(self) -> int:
+        """Base pixels to one of the coarsest layer's. Responses repeat only under shifts by multiples of it."""
+        return max(stride for _, stride, _ in self._shapes)
+
+    @property
+    def reach(self) -> int:
+        """In working pixels."""
+        return -(-(self._shapes[-1][2] + _OUTPUT_STRIDE - 2) // 2)
+
+    @property
+    def products(self) -> float:
+        """Multiplications for each base pixel."""
+        sizes = (self.arrays.get(f"{number}/weights", np.empty(0)).size for number in range(len(self._shapes)))
+        return sum(size / stride**2 for size, (_, stride, _) in zip(sizes, self._shapes, strict=True))
+
+    @property
+    def scratch_bytes(self) -> float:
+        """About what the runtime needs for each base pixel, most of it for the first layer's windows."""
+        _, bands, side, _ = self.arrays["1/weights"].shape
+        return 1.5 * (bands * side**2 + 2 * self._shapes[1][0]) / self._shapes[1][1] ** 2
+
+    def planes(self, base: np.ndarray, valid: np.ndarray, place: Placing, margin: int) -> list[np.ndarray]:
+        """From normalised bytes of the base grid. The responses leave off `margin` working pixels."""
+        down, across = (
+            self._spans(first, length, limits, margin)
+            for first, length, limits in zip(place.corner, valid.shape, place.limits, strict=True)
+        )
+        image = np.full((self.bands, down.length, across.length), MIDDLE, np.uint8)
+        known = valid[down.source, across.source]
+        np.copyto(image[:, down.target, across.target], base[:, down.source, across.source], where=known.all() or known)
+        responses = self.respond(image[None])[0, :, down.result, across.result]
+        return list(np.pad(responses, [(0, 0), down.overhang, across.overhang], "edge"))
+
+    def _spans(self, first: int, length: int, limits: tuple[int, int], margin: int) -> _Spans:
+        """The bank sees whole periods of the image's own grid, and only a little of the mirror image beyond it."""
+
+        def widened(start: int, stop: int, extra: int) -> tuple[int, int]:
+            return (start - extra) // self._period * self._period, -(-(stop + extra) // self._period) * self._period
+
+        start, stop = first + 2 * margin, first + length - 2 * margin
+        (low, high), (least, most) = widened(start, stop, 2 * self.reach), widened(*limits, _MIRRORED)
+        low, high = max(low, least), min(high, most)
+        held = max(low, first), min(high, first + length)
+        return _Spans(
+            length=high - low,
+            source=slice(held[0] - first, held[1] - first),
+            target=slice(held[0] - low, held[1] - low),
+            result=slice(max(start - low, 0) // 2, (min(stop, high) - low) // 2),
+            overhang=(max(low - start, 0) // 2, max(stop - high, 0) // 2),
+        )
+
+    def respond(self, images: np.ndarray) -> np.ndarray:
+        """From (image, band, row, column) bytes to (image, response, row, column) bytes of half the size."""
+        if self.digest not in _sessions:
+            _sessions[self.digest] = _session(self)
+        (packed,) = _sessions[self.digest].run(None, {"0": images})
+        count, height, width, _ = packed.shape
+        # Each pair of neighbours moves as one 16-bit word, which is several times quicker.
+        pairs = packed.view(np.uint16).reshape(count, height, width, len(DEEP_NAMES), 2).transpose(0, 3, 1, 4, 2)
+        return np.ascontiguousarray(pairs).view(np.uint8).reshape(count, len(DEEP_NAMES), 2 * height, 2 * width)
+
+    @cached_property
+    def digest(self) -> str:
+        arrays = (self.arrays[name].tobytes() for name in sorted(self.arrays))
+        return hashlib.sha256(repr(self.layers).encode() + b"".join(arrays)).hexdigest()
+
+
+def _session(bank: DeepBank) -> Any:
+    import onnxruntime  # both are slow to import, and most models need neither
+    from onnx import TensorProto, helper, numpy_helper
+
+    constants: dict[str, Any] = {
+        "step0": np.float32(1),
+        "zero0": np.uint8(MIDDLE),
+        "twice": np.array([1, 1, 2, 2], np.float32),
+        **bank.arrays,
+    }
+    constants["no offset"] = np.int8(0)
+    nodes = []
+    for number, layer in enumerate(bank.layers, 1):
+        constants |= {f"step{number}": np.float32(layer.step), f"zero{number}": np.uint8(layer.zero)}
+        inputs = [name for read in layer.reads for name in (str(read), f"step{read}", f"zero{read}")]
+        outputs, coding = [str(number)], [f"step{number}", f"zero{number}"]
+        if layer.kind == "convolve":
+            inputs += [f"{number}/weights", f"{number}/steps", "no offset", *coding, f"{number}/biases"]
+            pads = [(bank.arrays[f"{number}/weights"].shape[2] - 1) // 2] * 4
+            nodes.append(helper.make_node("QLinearConv", inputs, outputs, pads=pads, strides=[layer.stride] * 2))
+        elif layer.kind == "add":
+            nodes.append(helper.make_node("QLinearAdd", inputs + coding, outputs, domain="com.microsoft"))
+        elif layer.kind == "pool":
+            window: dict[str, Any] = {"kernel_shape": [3, 3], "pads": [1] * 4, "strides": [2, 2]}
+            nodes.append(helper.make_node("MaxPool", inputs[:1], outputs, **window))
+        else:
+            nearest: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+            nodes.append(helper.make_node("Resize", [inputs[0], "", "twice"], outputs, **nearest))
+    nodes.append(helper.make_node("Transpose", [str(len(bank.layers))], ["responses"], perm=[0, 2, 3, 1]))
+    graph = helper.make_graph(
+        nodes,
+        "bank",
+        [helper.make_tensor_value_info("0", TensorProto.UINT8, ["images", bank.bands, "rows", "columns"])],
+        [helper.make_tensor_value_info("responses", TensorProto.UINT8, None)],
+        [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()],
+    )
+    versions = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # dask supplies the threads
+    options.enable_mem_pattern = False  # it would set memory aside again for each shape of tile
+    options.log_severity_level = 3
+    onnxruntime.disable_telemetry_events()
+    model = helper.make_model(graph, opset_imports=versions, ir_version=9)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])

@@ -1,0 +1,1 @@
+"""From a score to thin crests, chains and curves."""

@@ -1,0 +1,153 @@
+"""The blurred score around one block of the base grid, and the crests on it.
+
+Blocks have a fixed size and start at the image's corner, so nothing here depends on the tiles.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from typing import Protocol
+
+import numpy as np
+
+from boundreg_dask.crests.chains import Chains, find_chains
+from boundreg_dask.crests.crests import PASSES, crest_curves, crest_reach
+from boundreg_dask.crests.curves import Curves
+from boundreg_dask.crests.suppression import local_maxima
+from boundreg_dask.crests.thinning import blobs, thin
+from boundreg_dask.filters.resampling import resample, taps
+from boundreg_dask.filters.smoothing import blur, radius
+from boundreg_dask.geometry.area import Area
+from boundreg_dask.geometry.windows import Window, crop, mirror
+from boundreg_dask.model.model import LineSettings
+from boundreg_dask.storage.score_store import MASKED, score_levels
+
+BLOCK = 2048  # base pixels
+BLUR, _SURROUNDINGS = 0.8, 1.65  # sigmas, in working pixels
+_PROMINENCE = 1.005  # a crest stands this much above its surroundings
+_MARGIN = radius(_SURROUNDINGS)
+_MIRRORED = PASSES + 3 + _MARGIN  # working pixels beyond the image's edge, from which thinning can still reach it
+_FAINTEST = 0.015  # suppression keeps maxima down to this score
+
+
+class Scores(Protocol):
+    @property
+    def extent(self) -> Window: ...
+
+    @property
+    def radii(self) -> tuple[float, ...]: ...
+
+    def read(self, window: Window) -> np.ndarray:
+        """Score bytes as (radius, y, x)."""
+
+
+@dataclass(frozen=True)
+class HeldScores:
+    """A part of a score map, in memory."""
+
+    values: np.ndarray
+    held: Window
+    extent: Window
+    radii: tuple[float, ...] = (0.0,)
+
+    def read(self, window: Window) -> np.ndarray:
+        return crop(self.values, self.held, window)
+
+
+@dataclass(frozen=True)
+class OneBlock(HeldScores):
+    """A whole score map of a single block. Its tracing, lines and rasters all start from the same surface."""
+
+    surfaces: dict[tuple[Window, LineSettings], Surface] = field(default_factory=dict, init=False, compare=False)
+
+
+def held_if_one_block(scores: Scores) -> Scores:
+    """For tasks in this process only: the scores would otherwise travel with each."""
+    if 2 * max(scores.extent.shape) > BLOCK:
+        return scores
+    return OneBlock(scores.read(scores.extent), scores.extent, scores.extent, scores.radii)
+
+
+def surface_of(scores: Scores, block: Window, settings: LineSettings) -> Surface:
+    made = scores.surfaces if isinstance(scores, OneBlock) else {}
+    surface = made.pop((block, settings), None) or Surface(scores, block, settings)
+    made.clear()  # one is all that the memory plan allows for
+    made[block, settings] = surface
+    return surface
+
+
+def score_window(block: Window, settings: LineSettings) -> Window:
+    """The working pixels that the lines of a base block depend on."""
+    return block.grow(crest_reach(settings.spur, settings.speck)).scale(0.5).grow(1 + _MARGIN)
+
+
+class Surface:
+    def __init__(self, scores: Scores, block: Window, settings: LineSettings) -> None:
+        wanted = score_window(block, settings).clip(scores.extent.grow(_MIRRORED))
+        inside = wanted.clip(scores.extent)
+        stored = mirror(scores.read(inside), inside, wanted)
+        self._working = wanted.grow(-_MARGIN)
+        self.window, self._settings = self._working.grow(-1).scale(2), settings
+        self.scored = crop(stored[0], wanted, self._working) != MASKED
+        self.empty = not self.scored.any()
+        if not self.empty:
+            self._levels = score_levels(stored)
+            self._layers, self._radii = [blur(level, BLUR, _MARGIN) for level in self._levels], scores.radii
+            self.blurred = reduce(np.maximum, self._layers)
+            self.on_base = self.resampled(self.blurred, self.window)
+
+    @cached_property
+    def _smooth(self) -> np.ndarray:
+        return reduce(np.maximum, [blur(level, _SURROUNDINGS) for level in self._levels])
+
+    @cached_property
+    def _prominent(self) -> np.ndarray:
+        return self.resampled(self.blurred - np.float32(_PROMINENCE) * self._smooth, self.window) > 0
+
+    def resampled(
+        self,
+        plane: np.ndarray,
+        window: Window,
+        step: tuple[float, float] = (0.5, 0.5),
+        offset: tuple[float, float] = (0, 0),
+    ) -> np.ndarray:
+        """One of this surface's planes on a grid given by its step and corner in working pixels."""
+        rows = taps(window.top, window.bottom, step[0], offset=offset[0])
+        columns = taps(window.left, window.right, step[1], offset=offset[1])
+        return resample(
+            mirror(plane, self._working, Window(rows.start, columns.start, rows.stop, columns.stop)), rows, columns
+        )
+
+    def radius_plane(self) -> np.ndarray:
+        """In base pixels: the middle of the peak over the radii, which also lies between those that were scored."""
+        weights = [np.maximum(layer - np.float32(0.85) * self.blurred, 0) + np.float32(1e-9) for layer in self._layers]
+        return reduce(
+            np.add, [weight * np.float32(radius) for weight, radius in zip(weights, self._radii, strict=True)]
+        ) / reduce(np.add, weights)
+
+    def radii_along(self, chains: Chains) -> np.ndarray:
+        return self.radius_plane()[tuple((chains.pixels // 2 + 1).T)]
+
+    def high(self, threshold: float) -> np.ndarray:
+        """Leaving out the valleys keeps two carriageways apart, where a threshold alone would merge them."""
+        return (self.on_base >= np.float32(threshold)) & self._prominent
+
+    def allowed(self, extent: Window, area: Area) -> np.ndarray:
+        """The pixels of this surface's window that have a score and lie within `extent` and `area`."""
+        allowed = np.zeros(self.window.shape, bool)
+        inside = extent.clip(self.window)
+        crop(allowed, self.window, inside)[...] = area.mask(inside) if inside.size else False
+        if not self.scored.all():
+            allowed &= self.scored[1:-1, 1:-1].repeat(2, axis=1).repeat(2, axis=0)
+        return allowed
+
+    def curves(self, threshold: float, extent: Window, area: Area) -> Curves:
+        """The thinned crests, in this surface's window of the base grid."""
+        high = self.high(threshold)
+        return crest_curves(self.on_base, high, self.allowed(extent, area), self._settings.spur, self._settings.speck)
+
+    def maxima(self, extent: Window, area: Area) -> Chains:
+        """The crests by non-maximum suppression, however faint."""
+        maxima = thin(local_maxima(self.on_base, self.resampled(self._smooth, self.window), _FAINTEST), 4)
+        return find_chains(maxima & ~blobs(maxima) & self.allowed(extent, area))

@@ -1,1 +1,0 @@
-"""Models, and running one on a tile and on a scene."""

@@ -1,0 +1,1 @@
+"""The Berkeley boundary benchmark."""

@@ -1,1 +1,0 @@
-"""Planes and the stencil that reads them. Plain arrays only."""

@@ -1,0 +1,1 @@
+"""Smoothing, resampling and local structure. Plain arrays only."""

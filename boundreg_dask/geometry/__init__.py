@@ -1,0 +1,1 @@
+"""Windows, grids and areas."""

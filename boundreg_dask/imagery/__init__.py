@@ -1,0 +1,1 @@
+"""Images of every kind, as windows of pixels with a mask."""

@@ -1,0 +1,1 @@
+"""Images that are arrays, and images as lazy arrays."""

@@ -1,0 +1,117 @@
+"""Images as lazy xarray, and the way back from such an array to the files behind it."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Literal
+
+import dask.array
+import numpy as np
+import xarray
+from dask.tokenize import tokenize
+
+from boundreg_dask.errors import InputError, redact
+from boundreg_dask.geometry.grid import stated_attribute
+from boundreg_dask.geometry.windows import Window
+from boundreg_dask.imagery.arrays.array_image import ArrayImage, from_array
+from boundreg_dask.imagery.conversion import Converted
+from boundreg_dask.imagery.images import AS_SAVED, IMAGERY, open_sources, to_keep
+from boundreg_dask.imagery.source import ReadOptions, Source, has_data
+from boundreg_dask.storage.stores import grid_coordinates
+
+_ORIGIN = "boundreg_source"
+
+
+def open_image(
+    image: Any,
+    *,
+    mosaic: bool = False,
+    res: float | None = None,
+    crs: Any = None,
+    bidx: Sequence[int] | None = None,
+    nodata: float | None = None,
+    alpha: Literal["auto", "mask", "data"] = "auto",
+    chunks: int = 2048,
+) -> xarray.DataArray:
+    """Open a file, a store or an array, or with `mosaic` a folder or list of files, without reading its pixels.
+
+    The result has axes (band, y, x), its mask in the coordinate `valid`, and its CRS and transform under `.rio`.
+    The other options are those of the command line.
+    """
+    source, *others = open_sources(image, ReadOptions(res, crs, bidx, nodata, alpha), mosaic)
+    if others:
+        raise InputError(f"{image} holds {len(others) + 1} images. Pass mosaic=True to open them as one.")
+    name, whole, shown = tokenize(source.name, source.identity(), chunks), source.grid.window, to_keep(source)
+    if isinstance(source, ArrayImage) and not isinstance(source.part(whole), Source):
+        values, valid = _from_dask(source)
+        shown = source.with_fill_as_data()
+    else:
+        values = tiled_array(
+            partial(_values, source), whole, chunks, (len(source.bands),), source.dtype, f"image-{name}"
+        )
+        valid = tiled_array(shown.read_valid, whole, chunks, (), "bool", f"valid-{name}")
+    coordinates = {**grid_coordinates(source.grid), "band": list(source.bands), "valid": (("y", "x"), valid)}
+    if "x" in coordinates:  # only a rotated grid needs them, and they are in the way of reprojecting
+        del coordinates["row"], coordinates["column"]
+    attributes: dict[str, Any] = {"source": redact(source.name), "mask": shown.mask_kind or "none"}
+    if shown is source or nodata is not None:
+        attributes["fill"] = "in valid"
+    attributes |= stated_attribute(source.grid)
+    marks = np.unique(source.band_nodata if isinstance(source, Converted) and not source.conversion.scaling else [])
+    if len(marks) == 1 and getattr(source, "palette", None) is None:
+        attributes["_FillValue"] = marks.item()
+    lazy = xarray.DataArray(values, coordinates, ("band", "y", "x"), name="image", attrs=attributes)
+    lazy.encoding["grid_mapping"] = "spatial_ref"
+    lazy.variable.encoding[_ORIGIN] = source, _signature(lazy)
+    return lazy
+
+
+def _from_dask(image: ArrayImage) -> tuple[Any, Any]:
+    """The values and the declared mask. Fill is found when a model reads them."""
+    stored = dask.array.concatenate([dask.array.asarray(image.by_band(variable)) for variable in image.values])
+    has_declared = partial(has_data, nodata=image.band_nodata or None)
+    valid = stored.rechunk({0: -1}).map_blocks(has_declared, drop_axis=0, meta=np.empty((0, 0), bool))
+    for mask in image.masks:
+        valid = valid & (image.by_band(mask)[0] > 0)
+    return image.conversion.scaled(stored, range(len(image.bands))), valid
+
+
+def _values(source: Source, window: Window) -> np.ndarray:
+    return source.read(window, range(len(source.bands)))[0]
+
+
+def tiled_array(
+    compute: Callable[..., np.ndarray],
+    extent: Window,
+    side: int,
+    leading: tuple[int, ...],
+    dtype: str,
+    name: str,
+    *shared: Any,
+) -> dask.array.Array:
+    """A dask array of one task per tile, each `compute(window, *shared)`."""
+    chunks = dask.array.core.normalize_chunks((*leading, side, side), (*leading, *extent.shape))
+    meta = np.empty((0,) * len(chunks), dtype)
+    return dask.array.map_blocks(_Tile(compute, extent, side), *shared, chunks=chunks, meta=meta, name=name)
+
+
+class _Tile:
+    def __init__(self, compute: Callable[..., np.ndarray], extent: Window, side: int) -> None:
+        self.compute, self.extent, self.side = compute, extent, side
+
+    def __call__(self, *shared: Any, block_id: tuple[int, ...] = ()) -> np.ndarray:
+        top, left = self.extent.top + block_id[-2] * self.side, self.extent.left + block_id[-1] * self.side
+        return self.compute(Window(top, left, top + self.side, left + self.side).clip(self.extent), *shared)
+
+
+def _signature(image: xarray.DataArray) -> str:
+    """It changes with the pixels, the mask or the georeferencing."""
+    coordinates = {name: coordinate.variable for name, coordinate in image.coords.items()}
+    return tokenize(image.data.name, image.dims, coordinates, image.rio.nodata)
+
+
+def source_of(array: Any, options: ReadOptions) -> Source:
+    """An untouched result of `open_image` is read from its files again, window by window."""
+    origin = getattr(array, "encoding", {}).get(_ORIGIN)
+    if origin and options in (AS_SAVED, IMAGERY) and array.chunks and origin[1] == _signature(array):
+        return origin[0] if options.imagery else origin[0].with_fill_as_data()
+    return from_array(array, options)

@@ -1,0 +1,1 @@
+"""An image as a model sees it: bytes on its base grid."""

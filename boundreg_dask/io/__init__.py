@@ -1,1 +1,0 @@
-"""Images, labels, stores and exports."""

@@ -1,0 +1,1 @@
+"""Pairing labels with images, and drawing them on the base grid."""

@@ -1,1 +1,0 @@
-"""From a score to crests, and from crests to a network. Plain arrays only."""

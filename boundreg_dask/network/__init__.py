@@ -1,0 +1,1 @@
+"""Joining pieces of line into a network, and its files."""

@@ -1,0 +1,69 @@
+"""The pieces of line that one block of the base grid owns."""
+
+from typing import Any
+
+import numpy as np
+import shapely
+
+from boundreg_dask.crests.chains import pixel_keys
+from boundreg_dask.crests.surface import Scores, surface_of
+from boundreg_dask.geometry.area import Area
+from boundreg_dask.geometry.grid import Grid, middles
+from boundreg_dask.geometry.windows import Window
+from boundreg_dask.model.model import LineSettings
+from boundreg_dask.network.joining import Edge, End
+from boundreg_dask.tracer.tracing import Traced, traced_curves
+
+_SIMPLIFY = 0.15  # base pixels
+
+
+def block_edges(
+    scores: Scores, block: Window, settings: LineSettings, base: Grid, limit: Any, area: Area, traced: Traced | None
+) -> list[Edge]:
+    """The pieces of line that a block owns, as (x, y) in base pixels. `limit` is the image's far corner.
+
+    They follow the `traced` paths around the block or, with none, the plain crests.
+    """
+    surface = surface_of(scores, block, settings)
+    if surface.empty:
+        return []
+    within = base.window.clip(scores.extent.scale(2)), area
+    curves = (
+        surface.curves(settings.threshold, *within)
+        if traced is None
+        else traced_curves(traced, surface, settings, *within)
+    )
+    corner = np.array(surface.window[:2])
+    pixels, ends = curves.chains.pixels + corner, curves.chains.ends
+    keys, degrees = pixel_keys(pixels), np.full(len(pixels), 2)
+    # The step between two pixels belongs to the block that holds the first of them in reading order.
+    owner = np.where((keys[:-1] < keys[1:])[:, None], pixels[:-1], pixels[1:])
+    owned = np.zeros(len(pixels) + 1, bool)
+    owned[1:-1] = block.holds(owner)
+    owned[curves.chains.starts] = False
+    firsts, lasts = np.flatnonzero(~owned[:-1] & owned[1:]), np.flatnonzero(owned[:-1] & ~owned[1:])
+    if not len(firsts):
+        return []
+    keys[ends], degrees[ends] = pixel_keys(curves.nodes + corner), curves.degrees
+
+    used = owned[:-1] | owned[1:]
+    piece = np.repeat(np.arange(len(firsts)), lasts - firsts + 1)
+    if traced is None:
+        sureness, gaps = surface.on_base[tuple(curves.chains.pixels[used].T)], np.zeros(len(piece), bool)
+    else:
+        sureness, gaps = traced.along(pixels[used])
+    confidence, bridged = np.bincount(piece, sureness) / np.bincount(piece), np.bincount(piece, gaps) > 0
+    xy = (curves.points[used] + corner + 0.5)[:, ::-1].clip(0, limit)
+    lines = shapely.simplify(shapely.linestrings(xy, indices=piece), _SIMPLIFY, preserve_topology=False)
+    lengths, widths = base.lengths(lines), np.zeros(len(firsts))
+    if any(scores.radii):
+        radii = np.bincount(piece, surface.radii_along(curves.chains)[used]) / np.bincount(piece)
+        # The road's area over its length, since a pixel need not be square on the ground.
+        areas = 2 * radii * shapely.length(lines) * base.pixel_areas_at(middles(lines))
+        widths = areas / np.maximum(lengths, 1e-9)
+    starts, stops = (
+        [End(*end) for end in zip(keys[at].tolist(), degrees[at].tolist(), strict=True)] for at in (firsts, lasts)
+    )
+    parts = np.split(shapely.get_coordinates(lines), np.cumsum(shapely.get_num_coordinates(lines))[:-1])
+    figures = (column.tolist() for column in (lengths, confidence, widths, bridged))
+    return [Edge(*fields) for fields in zip(parts, starts, stops, *figures, strict=True)]

@@ -1,0 +1,199 @@
+"""A network as a file whose extension names the format."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyproj
+import shapely
+from upath import UPath
+
+from boundreg_dask.errors import InputError
+from boundreg_dask.network.network_graph import routing_graph
+from boundreg_dask.storage.paths import claim, drafting, remove
+from boundreg_dask.vectors.geopackage import Table, write_geopackage
+from boundreg_dask.vectors.ogr_paths import to_write
+
+Batches = Iterable[tuple[Table, Table]]  # of (lines, nodes)
+SUFFIXES = (".gpkg", ".shp", ".geojson", ".parquet", ".graphml")
+_WGS84 = pyproj.CRS(4326)
+_SIDECARS = (".shx", ".dbf", ".prj", ".cpg", ".qix", ".sbn", ".sbx")
+
+
+def claim_export(name: Any, overwrite: bool) -> UPath:
+    if UPath(name).suffix.lower() not in SUFFIXES:
+        raise InputError(f"{name} has no extension that names a format. End it in one of: {', '.join(SUFFIXES)}.")
+    path = claim(name, overwrite)
+    for suffix in _SIDECARS if path.suffix.lower() == ".shp" else ():
+        claim(path.with_suffix(suffix), overwrite)
+    return path
+
+
+def export_crs(path: UPath, own: str | None, asked: str | None) -> str | None:
+    """The CRS to write in, as WKT. GeoJSON allows only WGS 84."""
+    geojson = path.suffix.lower() == ".geojson"
+    if asked is None and not geojson:
+        return own
+    try:
+        wanted = _WGS84 if asked is None else pyproj.CRS(asked)
+    except pyproj.exceptions.CRSError:
+        raise InputError(f"--to-crs {asked} is not a CRS. Write it like EPSG:4326.") from None
+    if geojson and not wanted.equals(_WGS84, ignore_axis_order=True):
+        raise InputError(f"{path}: GeoJSON is always in WGS 84. Leave out --to-crs, or write another format.")
+    if own is None:
+        raise InputError(
+            f"{path}: the image had no CRS, so its lines cannot be put in {wanted.name}. "
+            "Write a GeoPackage without --to-crs, or run again with --crs."
+        )
+    try:
+        pyproj.Transformer.from_crs(own, wanted)
+    except pyproj.exceptions.ProjError:
+        raise InputError(f"{path}: there is no way from the image's CRS to {wanted.name}. Choose another.") from None
+    return wanted.to_wkt()
+
+
+def export_network(path: UPath, batches: Batches, own: str | None, crs: str | None, record: dict[str, Any]) -> None:
+    """`batches` are in the CRS `own`. Only GraphML needs the whole network in memory."""
+    batches, suffix = batches if crs == own else _reprojected(path, batches, own, crs), path.suffix.lower()
+    if suffix == ".gpkg":
+        write_geopackage(path, ({"lines": lines, "nodes": nodes} for lines, nodes in batches), crs, record)
+        remove_journals(path)
+        return
+    writers: dict[str, Callable[[Path, Batches, Any], None]] = {
+        ".shp": _write_shapefile,
+        ".geojson": _write_geojson,
+        ".parquet": _write_geoparquet,
+        ".graphml": _write_graphml,
+    }
+    with drafting(path) as draft:
+        writers[suffix](draft, batches, crs)
+        if suffix == ".shp":
+            _replace_sidecars(draft, path)
+
+
+def remove_journals(path: UPath) -> None:
+    """Of a GeoPackage that has been replaced: SQLite would play the old file's edits into the new one."""
+    for journal in ("-wal", "-shm"):
+        remove(path.with_name(path.name + journal))
+
+
+def _replace_sidecars(draft: Path, path: UPath) -> None:
+    """The old .shp goes first, so that it never stands with another's parts. Renaming needs no room on the disk."""
+    with ExitStack() as delivery:
+        for part in filter(Path.exists, map(draft.with_suffix, _SIDECARS)):
+            part.replace(delivery.enter_context(drafting(path.with_suffix(part.suffix))))
+        for stale in (path, *map(path.with_suffix, _SIDECARS)):
+            remove(stale)
+
+
+def joined_tables(batches: Batches) -> tuple[Table, Table]:
+    lines, nodes = (
+        {name: np.concatenate([batch[name] for batch in layer]) for name in layer[0]}
+        for layer in zip(*batches, strict=True)
+    )
+    return lines, nodes
+
+
+def _reprojected(path: UPath, batches: Batches, own: Any, crs: Any) -> Iterator[tuple[Table, Table]]:
+    transformer = pyproj.Transformer.from_crs(own, crs, always_xy=True)
+
+    def moved(points: np.ndarray) -> np.ndarray:
+        points = np.column_stack(transformer.transform(*points.T.tolist()))
+        if not np.isfinite(points).all():
+            raise InputError(f"{path}: the lines lie outside the area that its CRS covers. Choose another --to-crs.")
+        return points
+
+    for batch in batches:
+        lines, nodes = (table | {"geometry": shapely.transform(table["geometry"], moved)} for table in batch)
+        yield lines, nodes
+
+
+def _write_lines(draft: Path, batches: Batches, crs: str | None, driver: str, **options: str) -> None:
+    """As one stream of Arrow batches, since appending to a GeoJSON file would read it all each time."""
+    import pyogrio
+
+    stream = _LineStream(batches)
+    shape = {"geometry_name": "geometry", "geometry_type": "LineString", "crs": crs}
+    try:
+        with to_write(draft) as plain:
+            pyogrio.write_arrow(stream.reader, str(plain), driver=driver, layer_options=options, **shape)
+            if stream.failure:
+                raise stream.failure
+            written = plain if driver == "GeoJSON" else plain.with_suffix(".shp")
+            if not _is_whole(written, stream.count, crs):
+                raise OSError(f"{draft.name} could not be written whole. Is the disk full?")
+    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
+        raise OSError(f"{draft.name} could not be written ({error}). Is the disk full?") from error
+
+
+def _is_whole(path: Path, count: int, crs: str | None) -> bool:
+    """GDAL's GeoJSON and shapefile writers do not report what fails as they close a file, so its end is read back."""
+    import pyogrio
+
+    if path.suffix == ".shp" and not all(part.stat().st_size for part in path.parent.glob("*.cpg")):
+        return False
+    about, _, shapes, _ = pyogrio.raw.read(path, skip_features=max(count - 1, 0))
+    return len(shapes) == min(count, 1) and all(shapes) and bool(about["crs"]) == bool(crs)
+
+
+class _LineStream:
+    """An error would lose its type on the way through GDAL, so it ends the stream and is kept as `failure`."""
+
+    def __init__(self, batches: Batches) -> None:
+        import pyarrow
+
+        self.count = 0
+        self.failure: BaseException | None = None
+        remaining = (_arrow_batch(lines) for lines, _ in batches)
+        first = next(remaining)
+        self.reader = pyarrow.RecordBatchReader.from_batches(first.schema, self._guarded(chain([first], remaining)))
+
+    def _guarded(self, batches: Iterator[Any]) -> Iterator[Any]:
+        try:
+            for batch in batches:
+                self.count += len(batch)
+                yield batch
+        except BaseException as error:
+            self.failure = error
+
+
+def _arrow_batch(lines: Table) -> Any:
+    import pyarrow
+
+    return pyarrow.record_batch(lines | {"geometry": pyarrow.array(shapely.to_wkb(lines["geometry"]), "binary")})
+
+
+def _write_shapefile(draft: Path, batches: Batches, crs: str | None) -> None:
+    _write_lines(draft, batches, crs, "ESRI Shapefile", **{"2GB_LIMIT": "YES"})
+    draft.with_suffix(".shp").replace(draft)  # GDAL writes the extension in lower case
+
+
+def _write_geojson(draft: Path, batches: Batches, crs: str | None) -> None:
+    _write_lines(draft, batches, crs, "GeoJSON", RFC7946="YES", COORDINATE_PRECISION="8")
+
+
+def _write_geoparquet(draft: Path, batches: Batches, crs: str | None) -> None:
+    import pyarrow.parquet
+
+    column = {"encoding": "WKB", "geometry_types": ["LineString"], "crs": crs and pyproj.CRS(crs).to_json_dict()}
+    about = {"version": "1.0.0", "primary_column": "geometry", "columns": {"geometry": column}}
+    remaining = (_arrow_batch(lines) for lines, _ in batches)
+    first = next(remaining)
+    with pyarrow.parquet.ParquetWriter(draft, first.schema.with_metadata({"geo": json.dumps(about)})) as writer:
+        for batch in chain([first], remaining):
+            writer.write_batch(batch)
+
+
+def _write_graphml(draft: Path, batches: Batches, crs: str | None) -> None:
+    import networkx
+
+    graph = routing_graph(*joined_tables(batches), crs)
+    graph.graph["crs"] = graph.graph["crs"] or ""
+    # OSMnx parses every value from text, and fails on any other type.
+    for *_, fields in chain([(graph.graph,)], graph.nodes(data=True), graph.edges(data=True)):
+        fields.update({name: str(value) for name, value in fields.items()})
+    networkx.write_graphml(graph, draft)

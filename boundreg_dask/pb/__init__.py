@@ -1,0 +1,1 @@
+"""The scorer of Martin, Fowlkes and Malik: Pb's cues and classifiers."""

@@ -1,0 +1,196 @@
+"""Planes and scores as lazy xarray, and the lines of such scores."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import dask
+import dask.array
+import numpy as np
+import xarray
+from dask.tokenize import tokenize
+
+from boundreg_dask.autocontext.deep_bank import Placing
+from boundreg_dask.crests.surface import HeldScores
+from boundreg_dask.errors import InputError
+from boundreg_dask.filters.oriented_filters import ANGLES
+from boundreg_dask.geometry.grid import Grid
+from boundreg_dask.geometry.windows import Window
+from boundreg_dask.imagery.arrays.lazy import tiled_array
+from boundreg_dask.imagery.base.base_image import BaseImage
+from boundreg_dask.imagery.base.radiometry import Levels, Normalisation, Radiometry
+from boundreg_dask.imagery.base.rescaling import BaseReader
+from boundreg_dask.imagery.source import Source
+from boundreg_dask.model.model import Model
+from boundreg_dask.model.scale_zones import zone_margin, zoned_scores
+from boundreg_dask.model.tile_scores import score_tile, tile_input
+from boundreg_dask.parallel.workers import Workers, job
+from boundreg_dask.pb.tiles import oriented_features, oriented_pb
+from boundreg_dask.pipeline.network import Network, scene_edges
+from boundreg_dask.pipeline.retracing import TraceOptions, stored_part
+from boundreg_dask.pipeline.scene import Scene, scene_for, tell
+from boundreg_dask.pipeline.scoring import stored_arrays
+from boundreg_dask.storage.chunk_index import check_chunks
+from boundreg_dask.storage.score_store import FULL, MASKED, score_bytes
+from boundreg_dask.storage.stores import grid_coordinates
+from boundreg_dask.tracer.tracing import tracing_window
+
+SIDE = 1024  # working pixels
+
+
+def lazy_scores(model: Model, source: Source, tile_size: int | None, stages: bool, stretch: bool) -> xarray.Dataset:
+    scene, arrays, about = _scene(model, source), stored_arrays(model, stages), model.description
+    ends = np.cumsum([math.prod(axes.values()) for axes in arrays.values()]).tolist()
+    layers = _tiles(partial(_scores, names=tuple(arrays)), model, scene, tile_size, stretch, ends[-1], "float32")
+    variables = {
+        name: ((*axes, "y", "x"), layers[start:end].reshape(*axes.values(), *layers.shape[1:]))
+        for (name, axes), start, end in zip(arrays.items(), [0, *ends], ends, strict=False)
+    }
+    radii = [layer.radius * about.resolution for layer in model.layers]
+    dataset = xarray.Dataset(variables, {**grid_coordinates(scene.working), "radius": radii})
+    for variable in dataset.data_vars.values():
+        variable.encoding["grid_mapping"] = "spatial_ref"
+    image = {"grid": scene.grid.to_json(), "scale": list(scene.scale)}
+    return dataset.assign_attrs(boundreg={"image": image, "model": {"resolution": about.resolution}})
+
+
+def lazy_planes(model: Model, source: Source, tile_size: int | None, stretch: bool) -> xarray.DataArray:
+    scene, names = _scene(model, source), model.planes.names
+    planes = _tiles(_planes, model, scene, tile_size, stretch, len(names), "uint8")
+    return xarray.DataArray(planes, {**grid_coordinates(scene.working), "plane": names}, ("plane", "y", "x"), "planes")
+
+
+def lazy_oriented(
+    model: Model, source: Source, tile_size: int | None, stretch: bool, features: bool = False
+) -> xarray.DataArray:
+    """Pb at each orientation or, with `features`, what its classifier reads there."""
+    if not model.pb:
+        raise InputError('Only a Pb model has orientations. Use load("pb"), or fit BoundaryDetector("pb").')
+    scene = _scene(model, source)
+    axes: dict[str, Any] = {"orientation": np.degrees(ANGLES).round()}
+    axes |= {"feature": model.pb.cues.recipe.names} if features else {}
+    shape = [len(values) for values in axes.values()]
+    planes = _tiles(
+        partial(_oriented, features=features), model, scene, tile_size, stretch, math.prod(shape), "float32"
+    )
+    coordinates, name = {**grid_coordinates(scene.working), **axes}, "features" if features else "pb"
+    oriented = xarray.DataArray(planes.reshape(*shape, *planes.shape[1:]), coordinates, (*axes, "y", "x"), name)
+    oriented.encoding["grid_mapping"] = "spatial_ref"
+    return oriented
+
+
+def _scene(model: Model, source: Source) -> Scene:
+    scene = scene_for(model, source)
+    tell((source.name, note) for note in scene.notes)
+    return scene
+
+
+def _tiles(
+    compute: Any, model: Model, scene: Scene, tile_size: int | None, stretch: bool, count: int, dtype: str
+) -> dask.array.Array:
+    """`count` layers on the working grid, each tile from `compute(core, model, image, scaling)`."""
+    image, extent, source = scene.base_image(scene.reduced()), scene.working.window, scene.source
+    usual = SIDE if count * np.dtype(dtype).itemsize <= 200 else SIDE // 2
+    side = usual if tile_size is None else max(1, round(tile_size / (2 * np.mean(scene.scale))))
+    radiometry = model.description.radiometry
+    if isinstance(radiometry, Normalisation):
+        image, scaling = replace(image, scaling=radiometry), _held(radiometry)
+    else:
+        levels = image.survey() if stretch else None
+        scaling = job(_told, radiometry=radiometry, name=source.name, dtype=source.dtype, levels=levels)
+    model = model.sized_for(source.grid)
+    shared = _held(model)
+    if isinstance(image.part(image.extent), BaseImage):
+        return tiled_array(
+            compute, extent, side, (count,), dtype, f"tile-{tokenize(scaling.key)}", shared, _held(image), scaling
+        )
+
+    margin = zone_margin(model, image)
+
+    def block(core: Window) -> dask.array.Array:
+        task = job(
+            compute,
+            core=core,
+            model=shared,
+            image=image.part(tile_input(model, core.grow(margin), image.extent)),
+            scaling=scaling,
+        )
+        return dask.array.from_delayed(task, (count, *core.shape), dtype)
+
+    return dask.array.block([[block(core) for core in row.tiles(side)] for row in extent.tiles(side, extent.right)])
+
+
+def _held(value: Any) -> Any:
+    """One node of the graph for a value that every tile needs."""
+    return dask.delayed(value, traverse=False)
+
+
+def _told(radiometry: Radiometry, name: str, dtype: str, levels: Levels | None) -> Levels:
+    scaling, note = radiometry.scaling_for(dtype, levels)
+    tell([(name, note)] if note else [])
+    return scaling
+
+
+def _reader(image: BaseImage, scaling: Levels | Normalisation) -> BaseReader:
+    return BaseReader(replace(image, scaling=scaling).read, image.extent)
+
+
+def _scores(core: Window, model: Model, image: BaseImage, scaling: Levels, names: tuple[str, ...]) -> np.ndarray:
+    zoned = zoned_scores(model, replace(image, scaling=scaling), core, names)
+    tile = zoned or score_tile(model, _reader(image, scaling), core)._asdict()
+    scores = np.concatenate([tile[name].reshape(-1, *core.shape) for name in names])
+    return np.where(scores == MASKED, np.float32("nan"), scores / np.float32(FULL))
+
+
+def _planes(core: Window, model: Model, image: BaseImage, scaling: Levels) -> np.ndarray:
+    around = core.grow(model.planes.reach).scale(2)
+    place = Placing(around[:2], image.extent.ranges)
+    return np.stack(model.planes.of_image(*_reader(image, scaling).mirrored(around), place).planes)
+
+
+def _oriented(core: Window, model: Model, image: BaseImage, scaling: Levels, features: bool) -> np.ndarray:
+    assert model.pb is not None
+    reader = _reader(image, scaling)
+    return oriented_features(model.pb.cues, reader, core) if features else oriented_pb(model.pb, reader, core)
+
+
+def trace_scores(scores: xarray.Dataset, model: Model, options: TraceOptions, workers: Workers) -> Network:
+    """The lines of `predict`'s result, of `scores.zarr`, or of a window of either."""
+    if not isinstance(scores, xarray.Dataset) or "score" not in scores or "boundreg" not in scores.attrs:
+        raise InputError(
+            "These are not scores. Pass the Dataset from `predict`, or from `xarray.open_zarr` of scores.zarr."
+        )
+    check_chunks(scores)
+    settings, tracer = model.description.lines.at(options.threshold), None if options.crests else model.tracer
+    about = scores.attrs["boundreg"]["image"]
+    whole = Grid.from_json(about["grid"])
+    base = whole.coarsened(*about["scale"])
+    score = scores["score"] if "radius" in scores["score"].dims else scores["score"].expand_dims("radius")
+    radii = tuple((score["radius"].to_numpy() / scores.attrs["boundreg"]["model"]["resolution"]).tolist())
+    rows, columns = scores["row"].to_numpy(), scores["column"].to_numpy()
+    if not (rows.size and columns.size) or (np.diff(rows) != 1).any() or (np.diff(columns) != 1).any():
+        raise InputError("These scores are empty, flipped or thinned out. Pass a plain window of them.")
+    extent = Window(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
+    stored = dask.array.asarray(score.transpose("radius", "y", "x").data).map_blocks(_as_bytes, dtype=np.uint8)
+    # Neighbouring blocks share tiles, which would otherwise be scored several times.
+    stored = workers.persist(stored)
+
+    def scores_for(block: Window) -> Any:
+        held = tracing_window(block, settings).clip(extent)
+        return job(
+            HeldScores,
+            values=dask.delayed(stored[(..., *held.within(extent).slices)]),
+            held=held,
+            extent=extent,
+            radii=radii,
+        )
+
+    limit = whole.shape[1] / about["scale"][1], whole.shape[0] / about["scale"][0]
+    part = stored_part(scores.attrs)
+    edges = scene_edges(scores_for, part.blocks(extent.scale(2)), settings, base, limit, part.allowed, workers, tracer)
+    return Network.of(part.cut(options.tidied(edges, base), base), base, any(radii), whole.placed)
+
+
+def _as_bytes(score: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(score), np.uint8(MASKED), score_bytes(np.nan_to_num(score)))

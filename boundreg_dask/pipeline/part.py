@@ -1,0 +1,108 @@
+"""What `--bounds` and `--aoi` ask for, and the ground around it that decides its lines and regions.
+
+Those are chosen block by block, on blocks that start at the image's corner. A part is given the same whole blocks
+as the whole image, and what they yield is cut to it last.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import count, islice
+
+import numpy as np
+import shapely
+
+from boundreg_dask.crests.surface import BLOCK, score_window
+from boundreg_dask.geometry.area import Area
+from boundreg_dask.geometry.grid import Grid
+from boundreg_dask.geometry.windows import Window
+from boundreg_dask.model.model import LineSettings
+from boundreg_dask.network.joining import Edge, End, join_pieces
+from boundreg_dask.results.output_folder import RASTERS
+from boundreg_dask.tracer.tracing import tracing_window
+
+REGION_REACH = 512  # base pixels beyond a part within which a region is seen whole
+_POINT = Window(0, 0, 0, 0)
+_BATCH = 5000
+_INSET = 1e-6  # base pixels; a junction on the very rim would otherwise keep the degree of the lines that it lost
+
+
+@dataclass(frozen=True)
+class Part:
+    """Areas are in base pixels."""
+
+    area: Area
+    block_area: Area
+    confined: bool = False  # release 0.1.0 scored only the area: paths keep inside it, and blocks start at its corner
+
+    @classmethod
+    def of(cls, area: Area, extent: Window, lines: LineSettings, outputs: Collection[str]) -> Part:
+        """With the blocks that these outputs need, in an image of this extent."""
+        if area.geometry is None:
+            return WHOLE
+        reach = max(2 * _crest_margin(lines), REGION_REACH * ("regions" in outputs))
+        blocks = [] if set(outputs) <= set(RASTERS) else _blocks_in(area.grown(reach), extent)
+        boxes = [shapely.box(*block.box) for block in blocks]
+        return cls(area, Area(shapely.union_all(boxes).simplify(0)))
+
+    @property
+    def allowed(self) -> Area:
+        """Where paths may run."""
+        return self.area if self.confined else Area()
+
+    def scored_area(self, lines: LineSettings) -> Area:
+        """The working pixels that the part's results depend on."""
+        if self.area.geometry is None:
+            return self.area
+        for_rasters = self.area.scaled(0.5, 0.5).grown(_crest_margin(lines))
+        for_blocks = self.block_area.scaled(0.5, 0.5).grown(tracing_window(_POINT, lines).right)
+        return Area(for_rasters.geometry | for_blocks.geometry)
+
+    def blocks(self, extent: Window) -> list[Window]:
+        """In reading order, as far as the scores of `extent` reach."""
+        if self.confined:
+            return [block for block in extent.tiles(BLOCK) if self.area.touches(block)]
+        return [block.clip(extent) for block in _blocks_in(self.block_area.grown(-0.5), extent)]
+
+    def cut(self, edges: Iterator[Edge], base: Grid) -> Iterator[Edge]:
+        """What lies in the area. A line that leaves it ends there, at a node of its own."""
+        if self.confined or self.area.geometry is None:
+            return edges
+        return join_pieces(_pieces_in(self.area.grown(-_INSET), edges, base))  # a ring may be cut beside its node
+
+
+WHOLE = Part(Area(), Area())
+
+
+def _crest_margin(lines: LineSettings) -> float:
+    """In working pixels: how far from a curve the score bears on it, along a diagonal."""
+    return math.sqrt(2) * (score_window(_POINT, lines).right + 1)
+
+
+def _blocks_in(area: Area, extent: Window) -> list[Window]:
+    """The whole blocks that an area touches."""
+    bounds = area.bounds(extent)
+    return [block for block in bounds.scale(1 / BLOCK).scale(BLOCK).tiles(BLOCK) if area.touches(block)]
+
+
+def _pieces_in(area: Area, edges: Iterator[Edge], base: Grid) -> Iterator[list[Edge]]:
+    new_ends = (End(key, 1) for key in count(-1, -1))  # no pixel has such a key
+    shapely.prepare(area.geometry)
+    while batch := list(islice(edges, _BATCH)):
+        lines = np.array([shapely.linestrings(edge.points) for edge in batch])
+        inside, touching = shapely.covers(area.geometry, lines), shapely.intersects(area.geometry, lines)
+        for index in np.flatnonzero(touching):
+            yield [batch[index]] if inside[index] else _cut(batch[index], area, base, new_ends)
+
+
+def _cut(edge: Edge, area: Area, base: Grid, new_ends: Iterator[End]) -> list[Edge]:
+    whole = np.array([shapely.linestrings(edge.points)])
+    pieces, own_ends = area.cut(whole), {tuple(edge.points[0]): edge.start, tuple(edge.points[-1]): edge.end}
+    cut = []
+    for piece, share in zip(pieces, base.lengths(pieces) / base.lengths(whole), strict=True):
+        points = shapely.get_coordinates(piece)
+        start, end = (own_ends.get(tuple(point)) or next(new_ends) for point in points[[0, -1]])
+        cut.append(edge._replace(points=points, start=start, end=end, length=edge.length * float(share)))
+    return cut

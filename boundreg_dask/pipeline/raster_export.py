@@ -1,0 +1,220 @@
+"""`score.tif`, `ridges.tif`, `radius.tif` and `mask.tif`, made from the stored scores block by block."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from upath import UPath
+
+from boundreg_dask.crests.drawing import draw, draw_discs
+from boundreg_dask.crests.surface import BLOCK, Scores, surface_of
+from boundreg_dask.errors import InputError
+from boundreg_dask.filters.smoothing import to_bytes
+from boundreg_dask.geometry.area import Area
+from boundreg_dask.geometry.grid import Grid
+from boundreg_dask.geometry.windows import Window, crop
+from boundreg_dask.imagery.mosaic import Mosaic
+from boundreg_dask.imagery.source import Source
+from boundreg_dask.model.model import LineSettings
+from boundreg_dask.parallel.workers import Workers, job
+from boundreg_dask.pipeline.scene import Scene
+from boundreg_dask.pipeline.scoring import occupied
+from boundreg_dask.storage.cog import Block, vrt_over, write_cogs
+from boundreg_dask.storage.paths import write_whole
+
+RIDGE_THRESHOLD = 0.8  # of the model's, so that users can still trade precision for recall
+MAX_SINGLE_FILE = 4 * 10**9  # pixels; beyond this, one writer would hold up a cluster
+_EDGE, _FINE = 256, 3  # input pixels: in a file's rim, and across a base pixel of fine imagery
+FILE_BLOCKS = 8  # blocks along the side of one file under a VRT
+
+
+@dataclass(frozen=True)
+class OutputGrid:
+    grid: Grid
+    corner: tuple[int, int]  # in input pixels
+    factor: tuple[float, float]  # input pixels to an output pixel
+    scale: tuple[float, float]  # input pixels to a base pixel
+
+    @classmethod
+    def of(cls, scene: Scene, out_res: float | None) -> OutputGrid:
+        region, factor = scene.region, (1.0, 1.0)
+        if out_res is not None:
+            height, width = scene.grid.pixel_metres()
+            if not min(height, width, height * scene.scale[0]) * 0.98 <= out_res <= 100 * height * scene.scale[0]:
+                raise InputError(
+                    f"--out-res {out_res:g} is finer than the image and the model, "
+                    "or over 100 times coarser than the model."
+                )
+            # In a CRS of metres or feet, 2 m should be 2 m of the map, whatever its small scale error.
+            factor = _tidy(out_res / height), _tidy(out_res / width)
+        return cls(scene.grid.part(region).coarsened(*factor), (region.top, region.left), factor, scene.scale)
+
+    @property
+    def step(self) -> tuple[float, float]:
+        """Base pixels to an output pixel."""
+        return self.factor[0] / self.scale[0], self.factor[1] / self.scale[1]
+
+    @property
+    def offset(self) -> tuple[float, float]:
+        """The corner, in base pixels."""
+        return self.corner[0] / self.scale[0], self.corner[1] / self.scale[1]
+
+    @property
+    def block(self) -> int:
+        return 2 ** math.floor(math.log2(BLOCK / max(*self.step, 1)))
+
+    def base_window(self, window: Window) -> Window:
+        (top, left), (down, across) = self.offset, self.step
+        return Window.around(
+            left + window.left * across,
+            top + window.top * down,
+            left + window.right * across,
+            top + window.bottom * down,
+        )
+
+
+def _tidy(factor: float) -> float:
+    return float(round(factor)) if abs(factor - round(factor)) < 0.002 * factor else factor
+
+
+@dataclass(frozen=True, eq=False)
+class RasterExport:
+    names: tuple[str, ...]
+    out: OutputGrid
+    scores: Scores
+    settings: LineSettings
+    base_extent: Window
+    area: Area  # in output pixels
+    masked: bool
+    record: dict[str, Any]
+
+    def near(self, window: Window) -> RasterExport:
+        return replace(self, area=self.area.near(window))
+
+
+def export_rasters(
+    scene: Scene,
+    mask_source: Source,
+    out: OutputGrid,
+    scores: Scores,
+    settings: LineSettings,
+    names: Sequence[str],
+    as_blocks: bool,
+    record: dict[str, Any],
+    folder: UPath,
+    workers: Workers,
+) -> None:
+    per_input = 1 / out.factor[0], 1 / out.factor[1]
+    area = scene.area.scaled(*per_input, *out.corner)
+    masked = bool(scene.source.mask_kind) or area.near(out.grid.window).geometry is not None
+    export = RasterExport(tuple(names), out, scores, settings, scene.base.window, area, masked, record)
+    side = out.block * (FILE_BLOCKS if as_blocks else 1)
+    windows = occupied(scene, out.grid.window, side, per_input, area, out.corner)
+
+    def jobs(function: Any, **more: Any) -> Iterator[Any]:
+        for window in windows:
+            exact = mask_source.mask_kind and out.factor == (1, 1)
+            source = mask_source.part(window.shift(*out.corner)) if exact else None
+            yield job(function, export=export.near(window), window=window, source=source, **more)
+
+    if as_blocks:
+        written = workers.run(jobs(_write_files, folder=folder), len(windows), "writing rasters")
+        for name in names:
+            files = [
+                (_file_name(name, window), window)
+                for window, any_data in zip(windows, written, strict=True)
+                if any_data
+            ]
+            write_whole(folder / f"{name}.vrt", vrt_over(name, out.grid, files, masked, record))
+    else:
+        blocks = filter(None, workers.stream(jobs(_block), len(windows), "writing rasters", ahead=3))
+        threads = min(workers.threads, os.cpu_count() or 1)
+        write_cogs({name: folder / f"{name}.tif" for name in names}, out.grid, masked, record, blocks, threads)
+
+
+def _file_name(name: str, window: Window) -> str:
+    return f"{name}.blocks/{window.name}.tif"
+
+
+def _write_files(export: RasterExport, window: Window, source: Source | None, folder: UPath) -> bool:
+    """Write one window's COGs, unless it is all masked or they are there already."""
+    paths = {name: folder / _file_name(name, window) for name in export.names}
+    if all(path.exists() for path in paths.values()):
+        return True
+    blocks = filter(None, (_block(export, part, source) for part in window.tiles(export.out.block)))
+    if (first := next(blocks, None)) is None:
+        return False
+    shifted = (block._replace(window=block.window.within(window)) for block in chain([first], blocks))
+    write_cogs(paths, export.out.grid.part(window), export.masked, export.record, shifted, threads=1)
+    return True
+
+
+def _input_mask(source: Source, window: Window, out: OutputGrid, all_scored: bool) -> np.ndarray:
+    """Finding undeclared fill means decoding the image again, so that is spared where the scores show none.
+
+    Fill too thin to show in them lies at a file's edge, or is a marker in signed values. In fine imagery it is left.
+    """
+    if all_scored and min(out.scale) >= _FINE:
+        return source.with_fill_as_data().read_valid(window)
+    plain = source.dtype.startswith("uint") and source.access == "windows" and not isinstance(source, Mosaic)
+    if not (all_scored and plain):
+        return source.read_valid(window)
+    valid, whole = source.with_fill_as_data().read_valid(window), source.grid.window
+    top, left, bottom, right = whole.grow(-_EDGE)
+    for rim in (
+        whole._replace(bottom=top),
+        whole._replace(right=left),
+        whole._replace(top=bottom),
+        whole._replace(left=right),
+    ):
+        if (part := rim.clip(window)).size:
+            crop(valid, window, part)[...] = source.read_valid(part)
+    return valid
+
+
+def _block(export: RasterExport, window: Window, source: Source | None) -> Block | None:
+    out, settings = export.out, export.settings
+    surface = surface_of(export.scores, out.base_window(window), settings)
+    if surface.empty:
+        return None
+    step, offset = (out.step[0] / 2, out.step[1] / 2), (out.offset[0] / 2, out.offset[1] / 2)
+    valid = export.area.mask(window)
+    if source is not None:
+        valid &= _input_mask(source, window.shift(*out.corner), out, bool(surface.scored.all()))
+    elif export.masked:
+        valid &= surface.resampled(surface.scored, window, step, offset) >= 0.5
+    on_base = out.step == (1, 1) and out.scale == (1, 1)
+    score = (
+        crop(surface.on_base, surface.window, window.shift(*out.corner))
+        if on_base
+        else surface.resampled(surface.blurred, window, step, offset)
+    )
+    layers = {"score": to_bytes(score, 0, 1) * valid}
+    within = export.base_extent, Area()
+
+    def placed(points: np.ndarray) -> np.ndarray:
+        return (points + surface.window[:2] + 0.5 - out.offset) / out.step - window[:2]
+
+    if {"ridges", "radius"} & set(export.names):
+        if settings.ridges == "suppress":
+            chains = surface.maxima(*within)
+            points = chains.pixels
+        else:
+            chains, points, _, _ = surface.curves(RIDGE_THRESHOLD * settings.threshold, *within)
+        layers["ridges"] = layers["score"] * draw(placed(points), chains.starts, window.shape)
+    if "radius" in export.names:
+        in_input_pixels = surface.resampled(surface.radius_plane(), window, step, offset) * np.float32(
+            np.mean(out.scale)
+        )
+        layers["radius"] = in_input_pixels * (layers["ridges"] > 0)
+    if "mask" in export.names:
+        curves = surface.curves(settings.threshold, *within)
+        discs = draw_discs(placed(curves.points), surface.radii_along(curves.chains)[:, None] / out.step, window.shape)
+        layers["mask"] = (discs & valid) * np.uint8(255)
+    return Block(window, layers, valid)

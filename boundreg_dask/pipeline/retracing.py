@@ -1,0 +1,134 @@
+"""Making the lines again from `scores.zarr`, which carries all that tracing needs."""
+
+import base64
+import io
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import shapely
+import zarr
+from upath import UPath
+
+from boundreg_dask.errors import InputError
+from boundreg_dask.geometry.area import Area
+from boundreg_dask.geometry.grid import Grid, same_crs
+from boundreg_dask.geometry.windows import Window
+from boundreg_dask.model.model import LineSettings, Tracer
+from boundreg_dask.model.model_file import DAMAGE, Parts, tracer_of, tracer_parts
+from boundreg_dask.network.joining import Edge
+from boundreg_dask.network.network_exports import claim_export, export_crs, export_network, remove_journals
+from boundreg_dask.network.network_file import network_tables
+from boundreg_dask.network.tidying import simplified, without_short
+from boundreg_dask.parallel.workers import Workers
+from boundreg_dask.pipeline.network import scene_edges
+from boundreg_dask.pipeline.part import Part
+from boundreg_dask.pipeline.scene import shown_window
+from boundreg_dask.report.run_report import with_other_lines
+from boundreg_dask.results.output_folder import RESULTS, present
+from boundreg_dask.results.records import is_result, record_of
+from boundreg_dask.results.results import Result, find_results
+from boundreg_dask.storage.paths import drafting, is_local
+from boundreg_dask.storage.score_store import ScoreStore
+from boundreg_dask.storage.stores import damage_reported, store_to_read
+
+_ATTRIBUTE = "boundreg_tracing"
+
+
+@dataclass(frozen=True)
+class TraceOptions:
+    threshold: float | None = None
+    crests: bool = False
+    min_length: float = 0  # metres
+    simplify: float = 0
+
+    def __post_init__(self) -> None:
+        for option, metres in (("--min-length", self.min_length), ("--simplify", self.simplify)):
+            if not 0 <= metres < math.inf:
+                raise InputError(f"{option} is {metres:g}. Give a length in metres, from 0.")
+
+    def tidied(self, edges: Iterator[Edge], base: Grid) -> Iterator[Edge]:
+        edges = without_short(edges, self.min_length) if self.min_length else edges
+        if not self.simplify:
+            return edges
+        return simplified(edges, lambda place: self.simplify / base.pixel_metres_at(place).max())
+
+
+def tracing_attributes(tracer: Tracer | None, part: Part) -> dict[str, Any]:
+    """As text for a store's attributes, where its copies keep it."""
+    return {
+        _ATTRIBUTE: {
+            "tracer": base64.b64encode(tracer_parts(tracer).packed()).decode() if tracer else None,
+            "area": shapely.to_wkb(part.area.geometry, hex=True),
+            "blocks": shapely.to_wkb(part.block_area.geometry, hex=True),
+        }
+    }
+
+
+def stored_part(attributes: Any) -> Part:
+    area, blocks = (shapely.from_wkb(attributes.get(_ATTRIBUTE, {}).get(name)) for name in ("area", "blocks"))
+    return Part(Area(area), Area(blocks), confined=area is not None and blocks is None)
+
+
+def _open_scores(path: UPath, resolution: float) -> tuple[ScoreStore, Tracer | None, Part]:
+    remedy = "Run the image again with --overwrite."
+    with damage_reported(str(path), remedy):
+        group: Any = zarr.open_group(store_to_read(path), mode="r")
+        rows, columns, radii = (group[name][:] for name in ("row", "column", "radius"))
+    extent = Window(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
+    try:
+        text, part = group.attrs.get(_ATTRIBUTE, {}).get("tracer"), stored_part(group.attrs)
+        tracer = tracer_of(Parts.unpacked(io.BytesIO(base64.b64decode(text)))) if text else None
+    except (*DAMAGE, shapely.errors.ShapelyError) as error:
+        raise InputError(f"{path} holds a damaged tracer ({error}). {remedy}") from None
+    return ScoreStore(path, extent, tuple(np.divide(radii, resolution).tolist())), tracer, part
+
+
+def trace_results(
+    folder: UPath, out: Any, options: TraceOptions, to_crs: str | None, overwrite: bool, workers: Workers
+) -> None:
+    result, *others = find_results(folder)
+    if others:
+        raise InputError(f"{folder} holds the results of {len(others) + 1} images. Name one, such as {result.folder}.")
+    if "scores.zarr" not in result.files:
+        raise InputError(f"{result.folder} has no scores.zarr. Run it again with scores in --outputs.")
+    scores, base = result.folder / "scores.zarr", result.base
+    record = record_of(scores) or result.record  # lines.gpkg may have been traced again, with other settings
+    lines = LineSettings.model_validate(record["lines"]).at(options.threshold)
+    path = claim_export(out, overwrite)
+    crs = export_crs(path, base.crs, to_crs)
+    replaces_own = _is_own_lines(path, result, crs)
+    store, tracer, part = _open_scores(scores, record["model"]["resolution"])
+    tracer, blocks = None if options.crests else tracer, part.blocks(store.extent.scale(2))
+    limit = result.grid.shape[1] / result.scale[1], result.grid.shape[0] / result.scale[0]
+    edges = scene_edges(lambda _: store, blocks, lines, base, limit, part.allowed, workers, tracer)
+    tables = network_tables(part.cut(options.tidied(edges, base), base), base, any(store.radii))
+    record = record | {"lines": lines.model_dump(), "traced": tracer is not None}
+    if not (replaces_own and "report.html" in result.files):
+        export_network(path, tables, base.crs, crs, record)
+        return
+    report, shown = result.folder / "report.html", shown_window(part.area, base.coarsened(2, 2))
+    with drafting(report) as page, drafting(path) as draft:  # neither gets its name unless both are whole
+        export_network(UPath(draft), tables, base.crs, crs, record)
+        page.write_bytes(with_other_lines(report.read_bytes(), UPath(draft), base, shown, lines.threshold))
+    remove_journals(path)
+
+
+def _is_own_lines(path: UPath, result: Result, crs: str | None) -> bool:
+    """Whether the file is this run's `lines.gpkg`. Other results must not come to disagree with those beside them."""
+    if path.name not in RESULTS:
+        return False
+    here = (
+        path.parent.samefile(result.folder)
+        if is_local(path) and is_local(result.folder)
+        else path.parent == result.folder
+    )
+    if here and path.name == "lines.gpkg":
+        if not same_crs(crs, result.base.crs):
+            raise InputError(f"{path} must stay in the image's CRS, like the results beside it. Choose another name.")
+        return True
+    if any(is_result(other) for other in present(path.parent, RESULTS) if other.name != path.name):
+        raise InputError(f"{path} is the name of another result in that folder. Choose another name.")
+    return False

@@ -1,0 +1,151 @@
+"""Scoring a scene into its store, one task per tile. A finished tile leaves a mark, and is not scored again."""
+
+import io
+import zipfile
+import zlib
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+from upath import UPath
+
+from boundreg_dask.geometry.area import Area
+from boundreg_dask.geometry.windows import Window, mirror
+from boundreg_dask.imagery.base.base_image import READ_SIDE, BaseImage
+from boundreg_dask.imagery.base.radiometry import Normalisation
+from boundreg_dask.imagery.base.rescaling import BaseReader
+from boundreg_dask.model.model import Model
+from boundreg_dask.model.scale_zones import zone_margin, zoned_scores
+from boundreg_dask.model.tile_scores import score_tile, tile_input
+from boundreg_dask.parallel.plan import Plan, TileCost
+from boundreg_dask.parallel.workers import Workers, job
+from boundreg_dask.pb.tiles import block_bytes
+from boundreg_dask.pipeline.scene import Scene
+from boundreg_dask.report.preview import Preview, PreviewGrid
+from boundreg_dask.storage.paths import write_whole
+from boundreg_dask.storage.score_store import MASKED, ScoreStore
+from boundreg_dask.storage.stores import DamagedStore
+
+
+def tile_cost(model: Model, scene: Scene) -> TileCost:
+    bands, layers = len(scene.bands), model.layers
+    values = np.dtype(scene.source.dtype).itemsize
+    resampled = max(scene.scale) > 1 or values > 1
+    reading = min(scene.grid.window.size, READ_SIDE**2) * ((len(scene.source.bands) + bands) * values + 6) * resampled
+    exporting = (25 + 4 * len(layers)) * min(scene.base.window.size, 2300**2)
+    finest = min(layer.factor for layer in layers)
+    per_pixel = (64 + 16 * bands + 3 * model.planes.count(with_context=True)) / min(finest, 1) ** 2 + 20 * (
+        len(layers) - 1
+    )
+    if model.description.normalised:
+        per_pixel += 5 * bands * (1 if values == 1 else 4)
+    per_pixel += 4 * model.planes.deep.scratch_bytes if model.planes.deep else 0
+    cues = block_bytes(model.pb, scene.scored) if model.pb else 0
+    return TileCost(model.halo, per_pixel, max(reading, exporting, cues), 2 * float(np.mean(scene.scale)))
+
+
+def stored_arrays(model: Model, all_stages: bool) -> dict[str, dict[str, int]]:
+    """The arrays that a model's scores fill, with their axes before y and x."""
+    arrays = {"score": {"radius": len(model.layers)}}
+    if all_stages:
+        arrays["stages"] = {"stage": model.stage_count, "radius": len(model.layers)}
+    return arrays | ({"interior": {}} if model.interior else {})
+
+
+def occupied(
+    scene: Scene,
+    extent: Window,
+    side: int,
+    per_input: tuple[float, float],
+    area: Area,
+    corner: tuple[int, int] = (0, 0),
+) -> list[Window]:
+    """The tiles of a grid that may hold valid pixels. The grid has so many pixels to one of the input's."""
+    touched = np.zeros([-(-length // side) for length in extent.shape], bool)
+    for footprint in scene.source.footprints():
+        near = footprint.shift(-corner[0], -corner[1]).scale(*per_input).grow(2).clip(extent)
+        if near.size:
+            touched[near.within(extent).scale(1 / side).slices] = True
+    return [tile for tile, used in zip(extent.tiles(side), touched.flat, strict=True) if used and area.touches(tile)]
+
+
+def score_scene(
+    model: Model,
+    scene: Scene,
+    image: BaseImage,
+    plan: Plan,
+    store: ScoreStore,
+    marks: UPath,
+    all_stages: bool,
+    workers: Workers,
+) -> Preview:
+    area, grid = scene.scored_area, PreviewGrid.covering(scene.shown)
+    tiles = occupied(scene, store.extent, plan.side, (0.5 / scene.scale[0], 0.5 / scene.scale[1]), area)
+    shared = {"model": workers.share(model), "store": store, "grid": grid, "all_stages": all_stages}
+    worth_marking = len(tiles) > 1 or grid.stride > 0  # a small image is scored as quickly as its mark is written
+    margin = zone_margin(model, image)
+    jobs = (
+        job(
+            _score,
+            image=image.part(tile_input(model, core.grow(margin), image.extent)),
+            core=core,
+            area=area.near(core),
+            mark=marks / f"{core.name}.npz" if worth_marking else None,
+            **shared,
+        )
+        for core in tiles
+    )
+    preview = Preview(grid)
+    for core, piece in zip(tiles, workers.stream(jobs, len(tiles), "scoring", ahead=64), strict=True):
+        preview.add(core, piece)
+    preview.keep_within(scene.base_area.scaled(0.5, 0.5))
+    return preview
+
+
+def _score(
+    model: Model,
+    image: BaseImage,
+    core: Window,
+    area: Area,
+    store: ScoreStore,
+    mark: UPath | None,
+    grid: PreviewGrid,
+    all_stages: bool,
+) -> np.ndarray:
+    arrays = {name: store.array(name) for name in stored_arrays(model, all_stages)}
+    if mark and (earlier := _earlier_preview(mark, (store.read(core, name) for name in arrays))) is not None:
+        return earlier
+    held = tile_input(model, core, image.extent)
+    base, valid, picture = image.pictured(held)
+    reader = BaseReader.holding(base, valid, held, image.extent)
+    scores = zoned_scores(model, image, core, tuple(arrays)) or score_tile(model, reader, core)._asdict()
+    layers = {name: np.where(area.mask(core), scores[name], np.uint8(MASKED)) for name in arrays}
+    for name, array in arrays.items():
+        array[store.place(core)] = layers[name]
+    piece = grid.piece(core, mirror(picture, held, core.scale(2)), layers["score"].max(axis=0))
+    if mark:
+        np.savez(content := io.BytesIO(), checksum=_checksum(layers.values()), preview=piece)
+        write_whole(mark, content.getvalue())
+    return piece
+
+
+def _earlier_preview(mark: UPath, layers: Iterable[np.ndarray]) -> np.ndarray | None:
+    """None if the tile is not scored yet, or has been damaged since."""
+    try:
+        with np.load(io.BytesIO(mark.read_bytes())) as earlier:
+            return earlier["preview"] if earlier["checksum"] == _checksum(layers) else None
+    except (FileNotFoundError, DamagedStore, zipfile.BadZipFile, ValueError, EOFError, KeyError):
+        return None
+
+
+def _checksum(layers: Iterable[np.ndarray]) -> int:
+    return sum(zlib.crc32(layer.tobytes()) for layer in layers)
+
+
+def scaled_image(model: Model, image: BaseImage, stretch: bool, workers: Workers) -> tuple[BaseImage, str | None]:
+    """The image with its rule for making bytes, and what to tell the user of that."""
+    radiometry = model.description.radiometry
+    if isinstance(radiometry, Normalisation):
+        return replace(image, scaling=radiometry), None
+    scaling, note = radiometry.scaling_for(image.source.dtype, workers.one(image.survey()) if stretch else None)
+    return replace(image, scaling=scaling), note

@@ -1,0 +1,46 @@
+"""The record that every result carries of how it was made. It also tells our files from a user's of the same name."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from upath import UPath
+
+from boundreg_dask.errors import InputError
+from boundreg_dask.imagery.files.raster_file import opened
+from boundreg_dask.storage.cog import RECORD_TAG
+from boundreg_dask.vectors.ogr_paths import to_read
+
+
+def record_of(path: UPath) -> dict[str, Any] | None:
+    with suppress(InputError, KeyError, TypeError, OSError, RuntimeError, json.JSONDecodeError):
+        if path.suffix in (".tif", ".vrt"):
+            with opened(path) as dataset:
+                return json.loads(dataset.tags()[RECORD_TAG])
+        if path.suffix == ".zarr":
+            return json.loads((path / "zarr.json").read_text())["attributes"]["boundreg"]
+        if path.suffix == ".gpkg":
+            import pyogrio  # it imports pandas, which is slow
+
+            with to_read(path) as local:
+                return json.loads(pyogrio.read_info(local, layer=path.stem)["layer_metadata"][RECORD_TAG])
+    return None
+
+
+def is_only_result(path: UPath) -> bool:
+    """Whether deleting it loses nothing of the user's: a GIS can add layers to our GeoPackage."""
+    if not is_result(path):
+        return False
+    if path.suffix != ".gpkg":
+        return True
+    import pyogrio
+
+    with to_read(path) as local:
+        return set(pyogrio.list_layers(local)[:, 0]) <= {path.stem, "nodes", "layer_styles"}
+
+
+def is_result(path: UPath) -> bool:
+    if path.suffix == ".html" and path.is_file():
+        with path.open("rb") as page:
+            return b"boundreg-dask</title>" in page.read(4096)
+    return record_of(path.with_suffix(".vrt") if path.suffix == ".blocks" else path) is not None

@@ -1,0 +1,133 @@
+"""Cloud-optimised GeoTIFFs, written from a stream of blocks, and the VRT over many of them."""
+
+import json
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+import numpy as np
+import rasterio
+import rasterio.shutil
+from rasterio._err import CPLE_BaseError
+from rasterio.dtypes import dtype_rev, typename_fwd
+from rasterio.errors import RasterioError
+from upath import UPath
+
+from boundreg_dask.geometry.grid import Grid
+from boundreg_dask.geometry.windows import Window
+from boundreg_dask.storage.paths import drafting, gdal_settings
+
+RECORD_TAG = "BOUNDREG"
+_CACHE_BYTES = 64 * 2**20
+
+
+class Block(NamedTuple):
+    window: Window
+    layers: dict[str, np.ndarray]
+    valid: np.ndarray
+
+
+def layer_type(name: str) -> str:
+    return "float32" if name == "radius" else "uint8"
+
+
+def needs_bigtiff(shape: tuple[int, int], itemsize: int = 1) -> bool:
+    """By the uncompressed size with overviews and mask, since nobody knows beforehand how well it will compress."""
+    return shape[0] * shape[1] * itemsize * 1.6 > 2**32
+
+
+def write_cogs(
+    paths: Mapping[str, UPath], grid: Grid, masked: bool, record: dict[str, Any], blocks: Iterable[Block], threads: int
+) -> None:
+    """Write each layer of the blocks to its path. What no block covers is masked."""
+    with ExitStack() as stack:
+        drafts = {name: stack.enter_context(drafting(path)) for name, path in paths.items()}
+        try:
+            with gdal_settings(GDAL_CACHEMAX=_CACHE_BYTES, GDAL_TIFF_INTERNAL_MASK=True):
+                checksums = _write_tiled(drafts, grid, masked, record, blocks)
+                with ThreadPoolExecutor(threads) as pool:
+                    list(
+                        pool.map(
+                            lambda name: _to_cog(name, drafts[name], grid, masked, checksums[name], threads), drafts
+                        )
+                    )
+        except (RasterioError, CPLE_BaseError) as error:
+            raise OSError(f"{next(iter(paths.values()))} could not be written ({error.__cause__ or error})") from error
+
+
+def _write_tiled(
+    drafts: Mapping[str, Path], grid: Grid, masked: bool, record: dict[str, Any], blocks: Iterable[Block]
+) -> dict[str, dict[Window, int]]:
+    profile = {"driver": "GTiff", "height": grid.shape[0], "width": grid.shape[1], "count": 1}
+    profile |= {"tiled": True, "blockxsize": 512, "blockysize": 512, "sparse_ok": True, "bigtiff": "YES"}
+    if grid.placed:
+        profile |= {"transform": grid.transform, "crs": grid.crs}
+    checksums: dict[str, dict[Window, int]] = {name: {} for name in drafts}
+    with ExitStack() as stack:
+        files = {
+            name: stack.enter_context(rasterio.open(_tiled(path), "w", dtype=layer_type(name), **profile))
+            for name, path in drafts.items()
+        }
+        for file in files.values():
+            file.update_tags(**{RECORD_TAG: json.dumps(record)})
+            if masked:
+                file.write_mask(np.zeros((1, 1), bool), window=((0, 1), (0, 1)))
+        for window, layers, valid in blocks:
+            mask = valid.view(np.uint8) * np.uint8(255)
+            of_mask = zlib.crc32(mask.tobytes()) if masked else 0
+            for name, file in files.items():
+                file.write(layers[name], 1, window=window.ranges)
+                checksums[name][window] = zlib.crc32(layers[name].data, of_mask)
+                if masked:
+                    file.write_mask(mask, window=window.ranges)
+    return checksums
+
+
+def _tiled(draft: Path) -> Path:
+    return draft.with_suffix(".tiled.tif")
+
+
+def _to_cog(name: str, draft: Path, grid: Grid, masked: bool, checksums: dict[Window, int], threads: int) -> None:
+    options = {"compress": "ZSTD", "level": 1, "resampling": "AVERAGE", "num_threads": threads}
+    options["predictor"] = "YES" if name == "score" else "NO"  # it pays only on what is smooth
+    with gdal_settings(COG_TMP_COMPRESSION="NONE"):  # of the overviews, until they are copied in
+        rasterio.shutil.copy(
+            _tiled(draft),
+            draft,
+            "COG",
+            bigtiff="YES" if needs_bigtiff(grid.shape, np.dtype(layer_type(name)).itemsize) else "NO",
+            **options,
+        )
+        _tiled(draft).unlink()
+        # GDAL reports some failures, such as a disk that fills while a file is closed, to nobody.
+        with rasterio.open(draft) as written:
+            for block, checksum in checksums.items():
+                of_mask = zlib.crc32(written.read_masks(1, window=block.ranges)) if masked else 0
+                if zlib.crc32(written.read(1, window=block.ranges), of_mask) != checksum:
+                    raise OSError(f"{draft.name} does not hold what was written to it")
+
+
+def vrt_over(name: str, grid: Grid, files: Sequence[tuple[str, Window]], masked: bool, record: dict[str, Any]) -> bytes:
+    """A VRT over files, named relative to it, that each cover a window of the grid."""
+    root = Element("VRTDataset", rasterXSize=str(grid.shape[1]), rasterYSize=str(grid.shape[0]))
+    if grid.crs:
+        SubElement(root, "SRS").text = grid.crs
+    if grid.placed:
+        SubElement(root, "GeoTransform").text = ", ".join(repr(float(term)) for term in grid.transform.to_gdal())
+    SubElement(SubElement(root, "Metadata"), "MDI", key=RECORD_TAG).text = json.dumps(record)
+    bands = {"1": SubElement(root, "VRTRasterBand", dataType=typename_fwd[dtype_rev[layer_type(name)]], band="1")}
+    if masked:
+        bands["mask,1"] = SubElement(SubElement(root, "MaskBand"), "VRTRasterBand", dataType="Byte")
+    for source_band, band in bands.items():
+        for file, window in files:
+            source = SubElement(band, "SimpleSource")
+            SubElement(source, "SourceFilename", relativeToVRT="1").text = file
+            SubElement(source, "SourceBand").text = source_band
+            size = {"xSize": str(window.shape[1]), "ySize": str(window.shape[0])}
+            SubElement(source, "SrcRect", size, xOff="0", yOff="0")
+            SubElement(source, "DstRect", size, xOff=str(window.left), yOff=str(window.top))
+    return tostring(root)

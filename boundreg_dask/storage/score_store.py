@@ -1,0 +1,87 @@
+"""`scores.zarr`: the score on the working grid."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from upath import UPath
+
+from boundreg_dask.geometry.grid import Grid
+from boundreg_dask.geometry.windows import Window
+from boundreg_dask.storage.stores import (
+    DamagedStore,
+    add_raster,
+    consolidate,
+    create_group,
+    damage_reported,
+    open_array,
+    read_array,
+)
+
+FORMAT = 1
+FULL, MASKED = 254, 255  # the bytes of a score of 1, and of no score
+ENCODING = {"scale_factor": 1 / FULL, "_FillValue": MASKED}
+
+
+def score_bytes(score: np.ndarray) -> np.ndarray:
+    return (np.clip(score, 0, 1) * np.float32(FULL) + np.float32(0.5)).astype(np.uint8)
+
+
+def score_levels(scores: np.ndarray) -> np.ndarray:
+    """Bytes as 0..1, with 0 where there is no score."""
+    return (scores * (scores != MASKED)) * np.float32(1 / FULL)
+
+
+@dataclass(frozen=True)
+class ScoreStore:
+    """Windows are counted on the whole image's working grid, of which the store covers `extent`."""
+
+    path: UPath
+    extent: Window
+    radii: tuple[float, ...] = (0.0,)  # base pixels; a single-scale model has one layer, of no stated radius
+
+    def create(
+        self,
+        grid: Grid,
+        chunk: int,
+        arrays: Mapping[str, Mapping[str, int]],
+        record: dict[str, Any],
+        more: Mapping[str, Any],
+    ) -> None:
+        """`arrays` gives each one's axes before y and x, and `more` further attributes."""
+        group = create_group(self.path, grid, {"format": FORMAT, "boundreg": record, **more}, self.extent)
+        metres = np.multiply(self.radii, record["model"]["resolution"])
+        group.create_array("radius", data=metres, dimension_names=["radius"], attributes={"units": "m"})
+        for name, axes in arrays.items():
+            add_raster(
+                group,
+                name,
+                {**axes, "y": self.extent.shape[0], "x": self.extent.shape[1]},
+                "uint8",
+                chunk,
+                MASKED,
+                **ENCODING,
+            )
+        consolidate(self.path)
+
+    def array(self, name: str = "score") -> Any:
+        """To write to."""
+        with self._watched():
+            return open_array(self.path, name)
+
+    def opens(self) -> bool:
+        try:
+            return bool(self.array().shape[-2:] == self.extent.shape)
+        except DamagedStore:
+            return False
+
+    def place(self, window: Window) -> tuple[Any, ...]:
+        return (..., *window.within(self.extent).slices)
+
+    def read(self, window: Window, name: str = "score") -> np.ndarray:
+        with self._watched():
+            return read_array(self.path, name)[self.place(window)]
+
+    def _watched(self) -> Any:
+        return damage_reported(str(self.path), "Run the image again, with --overwrite if its run had finished.")

@@ -1,1 +1,0 @@
-"""Tile geometry, the memory plan, and the workers that run tiles."""

@@ -1,0 +1,1 @@
+"""Candidate paths through a score, and the choice among them."""

@@ -1,0 +1,1 @@
+"""Fitting the stages of an auto-context model."""

@@ -1,0 +1,166 @@
+"""From a lesson to its forests: samples are drawn once, and the trees grow in rounds, each on features of its own."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boundreg_dask.autocontext.feature_drawing import draw_features
+from boundreg_dask.errors import InputError
+from boundreg_dask.filters.stencil import STENCILS, FeatureSet
+from boundreg_dask.forest.rows import predict_samples
+from boundreg_dask.forest.tables import Forest, chain_forests, feature_worth
+from boundreg_dask.model.model import Stage
+from boundreg_dask.parallel.workers import Workers, job, progress_bar
+from boundreg_dask.training.autocontext.lessons import Lesson, View
+from boundreg_dask.training.autocontext.sampling import Drawn, draw_samples
+from boundreg_dask.training.boosting.local_boosting import BYTES_PER_CELL, Round, Samples, fit_here
+from boundreg_dask.training.settings import Settings
+
+_TRIAL_SAMPLES, _TRIAL_TREES, _TRIAL_SHARE = 100_000, 120, 0.08
+
+
+class Fitted(NamedTuple):
+    stages: list[Stage]  # for each output in turn, one for each fit
+    workers: int  # the fewest that a fit spanned
+
+
+def fit_lesson(
+    lesson: Lesson,
+    views: Sequence[View],
+    wanted: np.ndarray,
+    settings: Settings,
+    fits: tuple[bool | None, ...],
+    workers: Workers,
+    label: str,
+    earlier: Sequence[Stage] = (),
+) -> Fitted:
+    """`wanted` holds how many samples to draw from each view, near lines and away from them.
+
+    With an `earlier` stage for each output, the new trees are added to its own.
+    """
+    each = settings.refresh or settings.trees
+    trees = [min(each, settings.trees - done) for done in range(0, settings.trees, each)]
+    rounds, drawn = _draw(lesson, views, wanted, len(trees), settings, workers, label, earlier)
+    outputs, stages, spans = len(lesson.outputs(views[0].layer)), [], []
+    with progress_bar(outputs * len(fits) * settings.trees, f"{label}: fitting", workers.progress) as bar:
+        for output in range(outputs):
+            starts: list[Any] = [None] * len(drawn)
+            grown: list[list[Forest]] = []
+            read = rounds[: len(trees)]
+            if earlier:
+                read, grown = [earlier[output].features, *read], [[earlier[output].forest] * len(fits)]
+                known = {"number": len(trees) + output, "forests": grown[0], "starts": None}
+                starts = workers.keep([job(_advance, drawn=tile, **known) for tile in drawn], None)
+            for number, count in enumerate(trees):
+                seeded = settings.model_copy(update={"seed": settings.seed + number})
+                tiles = [
+                    {"drawn": tile, "number": number, "starts": start}
+                    for tile, start in zip(drawn, starts, strict=True)
+                ]
+                plan = Round(seeded, count, len(rounds[number].table), fits, bool(grown))
+                columns = _best_columns(tiles, output, wanted.sum(), plan, workers)
+                jobs = [job(_samples, **tile, output=output, columns=columns) for tile in tiles]
+                forests, span = _fit(jobs, plan._replace(width=len(columns)), workers, bar.update)
+                grown.append([replace(forest, features=columns[forest.features]) for forest in forests])
+                spans.append(span)
+                if number + 1 < len(trees):
+                    starts = workers.keep([job(_advance, **tile, forests=grown[-1]) for tile in tiles], None)
+            stages += [_stage(read, own) for own in zip(*grown, strict=True)]
+    return Fitted(stages, min(spans))
+
+
+def lesson_samples(
+    lesson: Lesson, views: Sequence[View], wanted: np.ndarray, settings: Settings, workers: Workers
+) -> list[Any]:
+    """A job for each tile's `Samples`, with the features that a first round of trees would get."""
+    (features,), drawn = _draw(lesson, views, wanted, 1, settings, workers, "tuning")
+    tiles = [{"drawn": tile, "number": 0, "starts": None} for tile in drawn]
+    plan = Round(settings, settings.trees, len(features.table), (None,))
+    columns = _best_columns(tiles, 0, wanted.sum(), plan, workers)
+    return [job(_samples, **tile, output=0, columns=columns) for tile in tiles]
+
+
+def _draw(
+    lesson: Lesson,
+    views: Sequence[View],
+    wanted: np.ndarray,
+    count: int,
+    settings: Settings,
+    workers: Workers,
+    label: str,
+    earlier: Sequence[Stage] = (),
+) -> tuple[list[FeatureSet], list[Any]]:
+    """The features of so many rounds and then of the `earlier` stages, and each tile's samples, left on the workers."""
+    random, points = np.random.default_rng([settings.seed, lesson.stage]), STENCILS[settings.points]
+    rounds = [draw_features(points, lesson.plane_count, settings.pairs, random, settings.probes) for _ in range(count)]
+    rounds += [stage.features for stage in earlier]
+    if workers.client is None:
+        _check_memory(wanted.sum(), [len(features.table) for features in rounds], settings, workers)
+    shared = {"lesson": workers.share(lesson), "rounds": workers.share(rounds)}
+    jobs = [
+        job(draw_samples, view=view, wanted=own, **shared) for view, own in zip(views, wanted, strict=True) if own.any()
+    ]
+    return rounds, workers.keep(jobs, f"{label}: sampling")
+
+
+def _stage(rounds: Sequence[FeatureSet], forests: Sequence[Forest]) -> Stage:
+    """All the rounds' trees as one forest, with only the features that they read."""
+    features = FeatureSet(rounds[0].points, np.vstack([one.table for one in rounds]))
+    forest = chain_forests(forests, np.cumsum([0, *(len(one.table) for one in rounds[:-1])]).tolist())
+    used, numbers = np.unique(forest.features, return_inverse=True)
+    return Stage(replace(features, table=features.table[used]), replace(forest, features=numbers.astype(np.int32)))
+
+
+def _best_columns(tiles: Sequence[dict[str, Any]], output: int, samples: float, plan: Round, workers: Workers) -> Any:
+    """The features that a quick fit on some of the samples finds most use for. Binning the rest would be dear."""
+    columns, keep = np.arange(plan.width, dtype=np.int32), plan.settings.keep
+    if not 0 < keep < plan.width:
+        return columns
+    quick = {"depth": min(plan.settings.depth, 5), "learning_rate": 0.12, "feature_share": _TRIAL_SHARE}
+    trial = plan._replace(
+        settings=plan.settings.model_copy(update=quick), trees=min(plan.trees, _TRIAL_TREES), fits=plan.fits[:1]
+    )
+    jobs = [job(_samples, **tile, output=output, columns=columns, step=_trial_step(samples)) for tile in tiles]
+    (forest,), _ = _fit(jobs, trial, workers, lambda _: None)
+    return np.sort(columns[np.argsort(-feature_worth(forest, plan.width), kind="stable")[:keep]])
+
+
+def _trial_step(samples: float) -> int:
+    return max(1, round(samples / _TRIAL_SAMPLES))
+
+
+def _check_memory(samples: float, widths: Sequence[int], settings: Settings, workers: Workers) -> None:
+    fitted = max(min(max(widths), settings.keep or max(widths)), max(widths) / _trial_step(samples))
+    held = 1.5 * sum(widths)  # with what the allocator loses between the tiles' matrices
+    needed, memory = samples * (held + BYTES_PER_CELL * fitted), workers.memory_per_thread() * workers.threads
+    if needed > memory:
+        raise InputError(
+            f"A fit needs about {needed / 1e9:.1f} GB of memory, and there is {memory / 1e9:.1f} GB. "
+            f"--set samples={math.floor(memory / (held + BYTES_PER_CELL * max(widths)))} fits."
+        )
+
+
+def _fit(jobs: Sequence[Any], plan: Round, workers: Any, tick: Any) -> tuple[list[Forest], int]:
+    if workers.client is None:
+        return fit_here(jobs, plan, workers, tick), 1
+    from boundreg_dask.training.boosting.cluster_boosting import fit_on_cluster  # distributed is slow to import
+
+    return fit_on_cluster(jobs, plan, workers, tick)
+
+
+def _samples(
+    drawn: Drawn, number: int, starts: np.ndarray | None, output: int, columns: np.ndarray, step: int = 1
+) -> Samples:
+    starts = np.empty((len(drawn.folds), 0), np.float32) if starts is None else starts
+    matrix = drawn.rounds[number][::step]
+    matrix = matrix if len(columns) == matrix.shape[1] else matrix.take(columns, axis=1)
+    return Samples(matrix, drawn.targets[::step, output], drawn.folds[::step], starts[::step])
+
+
+def _advance(drawn: Drawn, number: int, forests: Sequence[Forest], starts: np.ndarray | None) -> np.ndarray:
+    """What each fit predicts for a tile's samples, with this round's trees added."""
+    added = np.column_stack([predict_samples(drawn.rounds[number], forest) for forest in forests])
+    return added if starts is None else starts + added

@@ -1,0 +1,80 @@
+"""The passes over the tiles that each lesson makes: counting, drawing its samples, and storing its scores."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from boundreg_dask.filters.stencil import FeatureSet
+from boundreg_dask.model.model import Model, Stage
+from boundreg_dask.model.tile_scores import score_tile
+from boundreg_dask.training.autocontext.lessons import Lesson, ScoreMap, View
+
+NEAR = 0.02  # a pixel with a target above this counts as near a line
+_EMPTY_GROUND = 0.25  # of the mean density of lines, so that ground with none still gives samples
+
+
+class Drawn(NamedTuple):
+    """A tile's samples: a matrix of features for each round of trees, and a column of targets for each forest."""
+
+    rounds: list[np.ndarray]
+    targets: np.ndarray
+    folds: np.ndarray
+
+
+def _kinds(targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    highest = targets.max(axis=0)
+    return highest > NEAR, (highest >= 0) & (highest <= NEAR)
+
+
+def count_pixels(lesson: Lesson, view: View) -> list[int]:
+    """How many labelled pixels are near lines, and how many are not."""
+    return [int(np.count_nonzero(kind)) for kind in _kinds(lesson.targets(view))]
+
+
+def share_out(counts: np.ndarray, samples: int, busy: float) -> np.ndarray:
+    """Each view's samples near lines and away from them: half and half in all, however few lines there are.
+
+    With `busy`, views with many lines give more: towns hold most of the lines and of the things that look like them.
+    """
+    totals = np.maximum(counts.sum(axis=0), 1)
+    density = counts[:, :1] / np.maximum(counts.sum(axis=1, keepdims=True), 1) / (totals[0] / totals.sum())
+    weights = counts * (density + _EMPTY_GROUND) ** (busy * np.array([0.5, 1]))
+    return weights / np.maximum(weights.sum(axis=0), 1e-9) * min(samples / 2, totals[0])
+
+
+def draw_samples(lesson: Lesson, view: View, rounds: Sequence[FeatureSet], wanted: Sequence[float]) -> Drawn:
+    """About so many pixels near lines and away from them, drawn from those that the stage scores."""
+    probes, targets = lesson.probes(view), lesson.targets(view)
+    random = np.random.default_rng([*view.seed, lesson.stage, *view.window[:2], round(8 * view.layer.radius)])
+    chosen = np.zeros(view.window.shape, bool)
+    for kind, count in zip(_kinds(targets), wanted, strict=True):
+        pool = np.flatnonzero(kind & probes.open)
+        chosen.flat[random.choice(pool, min(len(pool), int(count + random.random())), replace=False)] = True
+    indices, matrices = zip(
+        *(probes.sample(features, chosen, view.copy + lesson.stage) for features in rounds), strict=True
+    )
+    folds = view.example.folds(view.window, view.layer.factor).flat[indices[0]]
+    return Drawn(list(matrices), targets.reshape(len(targets), -1)[:, indices[0]].T, folds)
+
+
+def store_model_scores(model: Model, view: View, output: ScoreMap) -> None:
+    scores = score_tile(model, view.example.image, view.window).score.max(axis=0)
+    view.example.write(output.name(0), view.window, scores, view.example.region)
+
+
+def store_scores(lesson: Lesson, view: View, by_fold: Sequence[Sequence[Stage]]) -> None:
+    """Score each pixel with the trees that did not learn from its fold, so that it errs as new imagery will.
+
+    `by_fold` holds, for each output, the forests that learned from folds 0 and 1, or only the first.
+    """
+    probes, aside = lesson.probes(view), view.example.folds(view.window, view.layer.factor)
+    final = lesson.stage + 1 == lesson.settings.stages
+    for output, stages in zip(lesson.outputs(view.layer), by_fold, strict=True):
+        parts = [probes.open & aside, probes.open & ~aside] if len(stages) == 2 else [probes.open]
+        scores = np.maximum.reduce(
+            [probes.score(stage, part, view.copy, final=final) for stage, part in zip(stages, parts, strict=True)]
+        )
+        view.example.write(output.name(view.copy), view.window, scores, output.region(view.example))

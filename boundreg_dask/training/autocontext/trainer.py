@@ -1,0 +1,207 @@
+"""The regressors of a model, fitted one after another. Each finished step is a checkpoint."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from upath import UPath
+
+from boundreg_dask.imagery.base.rescaling import layer_extent
+from boundreg_dask.model.model import Layer, Layout, Model, Stage
+from boundreg_dask.model.model_file import Parts
+from boundreg_dask.parallel.workers import Workers, job
+from boundreg_dask.storage.paths import write_whole
+from boundreg_dask.training.autocontext.fitting import fit_lesson, lesson_samples
+from boundreg_dask.training.autocontext.lessons import (
+    CombiningLesson,
+    InteriorLesson,
+    Lesson,
+    LinesLesson,
+    ScoreMap,
+    View,
+)
+from boundreg_dask.training.autocontext.sampling import count_pixels, share_out, store_model_scores, store_scores
+from boundreg_dask.training.autocontext.validation import Validator
+from boundreg_dask.training.checkpoints import checkpointed
+from boundreg_dask.training.data.examples import TILE, Tile
+from boundreg_dask.training.settings import Settings
+
+log = logging.getLogger(__name__)
+_WANTED_PIXELS = 96_000_000  # labelled base pixels, copies included, beyond which more copies add nothing
+_WHOLE = Layer(0.0, 0, 1.0)
+
+
+class Trainer:
+    def __init__(
+        self,
+        tiles: Sequence[Tile],
+        settings: Settings,
+        layout: Layout,
+        layers: list[Layer],
+        folder: UPath,
+        workers: Workers,
+        start: Model | None = None,
+    ) -> None:
+        self.tiles, self.settings, self.layout, self.layers = tiles, settings, layout, layers
+        self.folder, self.workers, self.start = folder, workers, start
+        self.examples = {
+            example: number for number, example in enumerate(dict.fromkeys(tile.example for tile in tiles))
+        }
+        self.labelled = sum(tile.contents.labelled for tile in tiles)
+        automatic = int(np.clip(_WANTED_PIXELS // (self.labelled * len(layers)) - 1, 1, 7))
+        self.copies = automatic if settings.copies is None else settings.copies
+        self.combines = settings.combine and len(layers) > 1
+        self.fits: tuple[bool | None, ...] = (None, False, True) if settings.folds else (False,)
+        self.validator = Validator(tiles, settings, workers)
+        self.figures: list[dict[str, Any]] = []
+        self.latest: list[ScoreMap] = []
+        self._counts: dict[Any, np.ndarray] = {}
+
+    def measure_start(self) -> dict[str, Any]:
+        """How the model to adapt does on these labels as it stands, at its own threshold."""
+        assert self.start is not None
+        output, shared = ScoreMap("start", _WHOLE), self.workers.share(self.start)
+        checks = self.validator.checks([output])
+        examples = dict.fromkeys(check.example for check in checks)
+        makers = [job(one.create_scores, regions={output.name(0): one.region}) for one in examples]
+        self.workers.run(makers, len(makers), None)
+        views = [view for view in self._views([_WHOLE], 0) if view.example in examples]
+        self.workers.run(
+            (job(store_model_scores, model=shared, view=view, output=output) for view in views),
+            len(views),
+            "scoring the start",
+        )
+        figures = self.validator.measure_at([output], self.start.description.lines.threshold)
+        log.info("The model to start from: F %.3f on these labels.", figures["f"])
+        return figures
+
+    def stage(self, index: int) -> list[Stage]:
+        """One stage of every chain."""
+        label, lesson = f"stage {index + 1}/{self.settings.stages}", LinesLesson(self.settings, self.layout, index)
+        by_chain = [
+            [layer for layer in self.layers if layer.chain == chain]
+            for chain in range(max(1, len(self.settings.radii)))
+        ]
+        earlier = [[chain[index]] for chain in self.start.chains] if self.start else [[]] * len(by_chain)
+        fitted = [
+            self._fit(f"stage{index}_chain{chain}", lesson, layers, self.settings, self.fits, label, earlier[chain])
+            for chain, layers in enumerate(by_chain)
+        ]
+        last = index + 1 == self.settings.stages and not self.combines
+        self._check(f"stage{index}", lesson, by_chain, fitted, last, label)
+        return [parts.stages[0] for parts in fitted]
+
+    def samples(self, index: int) -> list[Any]:
+        """Jobs for the samples of one stage of the first chain, once the stages before it are fitted."""
+        for earlier in range(index):
+            self.stage(earlier)
+        lesson, layers = LinesLesson(self.settings, self.layout, index), [one for one in self.layers if not one.chain]
+        views, wanted = self._views(layers, self.copies), self._wanted(lesson, layers, self.settings.samples)
+        return lesson_samples(lesson, views, wanted, self.settings, self.workers)
+
+    def combiners(self) -> tuple[Stage, ...]:
+        lesson = CombiningLesson(self.settings, self.layout, self.settings.stages - 1, tuple(self.layers))
+        # There is a forest for each radius, and each has only to tidy up.
+        lighter = {
+            "trees": max(1, self.settings.trees // 3),
+            "pairs": self.settings.pairs // 4,
+        }
+        settings = self.settings.model_copy(update=lighter | {"samples": self.settings.samples // 3, "refresh": 0})
+        earlier = self.start.combiners if self.start else ()
+        fitted = self._fit("combiners", lesson, [_WHOLE], settings, self.fits, "combining radii", earlier)
+        self._check("combiners", lesson, [[_WHOLE]], [fitted], True, "combining radii")
+        return tuple(fitted.stages[:: len(self.fits)])
+
+    def interior(self) -> Stage | None:
+        """Only where the labels have a class 0 worth learning."""
+        earlier = self.start.interior if self.start else None
+        if not 0 < sum(tile.contents.interior for tile in self.tiles) < 0.97 * self.labelled:
+            return earlier
+        lesson = InteriorLesson(self.settings, self.layout, self.settings.stages - 1)
+        settings = self.settings.model_copy(update={"loss": "l2", "samples": self.settings.samples // 2})
+        return self._fit(
+            "interior", lesson, [_WHOLE], settings, (None,), "class 0", [earlier] if earlier else []
+        ).stages[0]
+
+    def _views(self, layers: Sequence[Layer], copies: int) -> list[View]:
+        """Each layer has a grid of its own, tiled wherever a prepared tile lies."""
+        prepared: dict[Any, list[Any]] = {}
+        for tile in self.tiles:
+            prepared.setdefault(tile.example, []).append(tile.window)
+        return [
+            View(example, window, layer, copy, (self.settings.seed, number, copy))
+            for example, number in self.examples.items()
+            for layer in layers
+            for window in layer_extent(example.region, layer.factor).tiles(TILE)
+            if any(window.scale(layer.factor).clip(own).size for own in prepared[example])
+            for copy in range(copies + 1)
+        ]
+
+    def _wanted(self, lesson: Lesson, layers: Sequence[Layer], samples: int) -> np.ndarray:
+        key = type(lesson), tuple(layers)
+        if key not in self._counts:
+            views, shared = self._views(layers, 0), self.workers.share(lesson)
+            self._counts[key] = np.array(
+                self.workers.run((job(count_pixels, lesson=shared, view=view) for view in views), len(views), None)
+            )
+        counts = np.repeat(self._counts[key], self.copies + 1, axis=0)
+        if isinstance(lesson, InteriorLesson):  # its score is a share of a region, so the classes keep their odds
+            return counts * min(1, samples / max(counts.sum(), 1))
+        return share_out(counts, samples, self.settings.busy)
+
+    def _fit(
+        self,
+        name: str,
+        lesson: Lesson,
+        layers: Sequence[Layer],
+        settings: Settings,
+        fits: tuple[bool | None, ...],
+        label: str,
+        earlier: Sequence[Stage],
+    ) -> Parts:
+        def fit() -> Parts:
+            views, wanted = self._views(layers, self.copies), self._wanted(lesson, layers, settings.samples)
+            stages, span = fit_lesson(lesson, views, wanted, settings, fits, self.workers, label, earlier)
+            return Parts({"workers": span}, stages)
+
+        return checkpointed(self.folder / f"{name}.zip", fit)
+
+    def _check(
+        self,
+        name: str,
+        lesson: Lesson,
+        groups: Sequence[Sequence[Layer]],
+        fitted: Sequence[Parts],
+        last: bool,
+        label: str,
+    ) -> None:
+        """Store the out-of-fold scores of each group of layers, and measure them."""
+        self.latest = [output for layers in groups for layer in layers for output in lesson.outputs(layer)]
+        record = self.folder / f"{name}.json"
+        if not record.exists():
+            for layers, parts in zip(groups, fitted, strict=True):
+                self._score(lesson, layers, parts.stages, last, label)
+            figures = self.validator.measure(self.latest, last, label) | {
+                "workers": min(parts.document["workers"] for parts in fitted)
+            }
+            write_whole(record, json.dumps(figures).encode())
+        self.figures.append({"step": label} | json.loads(record.read_text()))
+        log.info("%s: F %.3f on the labels set aside.", label.capitalize(), self.figures[-1]["f"])
+
+    def _score(self, lesson: Lesson, layers: Sequence[Layer], stages: Sequence[Stage], last: bool, label: str) -> None:
+        copies, count = 0 if last else self.copies, len(self.fits)
+        views = [view for view in self._views(layers, copies) if not last or view.example in self.validator.examples]
+        outputs = [(output, copy) for layer in layers for output in lesson.outputs(layer) for copy in range(copies + 1)]
+        examples = dict.fromkeys(view.example for view in views)
+        makers = [
+            job(one.create_scores, regions={output.name(copy): output.region(one) for output, copy in outputs})
+            for one in examples
+        ]
+        self.workers.run(makers, len(makers), None)
+        by_fold = [stages[first : first + count][-2:] for first in range(0, len(stages), count)]
+        shared = {"lesson": self.workers.share(lesson), "by_fold": self.workers.share(by_fold)}
+        self.workers.run((job(store_scores, view=view, **shared) for view in views), len(views), f"{label}: scoring")

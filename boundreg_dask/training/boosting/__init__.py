@@ -1,0 +1,1 @@
+"""Fitting trees with LightGBM, in this process or across a cluster."""

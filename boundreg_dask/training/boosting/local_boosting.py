@@ -1,0 +1,115 @@
+"""LightGBM's settings, and a fit in this process."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.delayed import Delayed
+
+from boundreg_dask.errors import InputError
+from boundreg_dask.forest.tables import Forest, compile_forest
+from boundreg_dask.parallel.workers import Workers
+from boundreg_dask.training import OPENMP
+from boundreg_dask.training.settings import Settings
+
+MIN_SAMPLES = 20
+_CELLS_PER_THREAD = 40_000_000  # a smaller fit gains little from a second thread, and loses much if its core is busy
+BYTES_PER_CELL = 8  # the samples, a copy of them in one piece, LightGBM's float32 copy, and its bins
+
+
+class Samples(NamedTuple):
+    features: np.ndarray
+    targets: np.ndarray
+    folds: np.ndarray
+    starts: np.ndarray  # (sample, fit): what the earlier rounds of trees predict; no columns in the first round
+
+    def take(self, rows: np.ndarray | slice) -> Samples:
+        return Samples(*(np.ascontiguousarray(column[rows]) for column in self))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Samples]) -> Samples:
+        return cls(*(np.concatenate(columns) for columns in zip(*parts, strict=True)))
+
+
+class Round(NamedTuple):
+    """One call of LightGBM for each of `fits`: None for all the samples, or the fold to learn from."""
+
+    settings: Settings
+    trees: int
+    width: int
+    fits: tuple[bool | None, ...]
+    continued: bool = False
+
+
+def exponential_loss(targets: np.ndarray, log_odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The gradient and curvature of exp(-y F / 2) for y = -1 or 1. With the half, F is the log-odds."""
+    signs = 2 * targets - 1
+    loss = np.exp(np.minimum(-signs * log_odds / 2, 10))
+    return -signs * loss / 2, loss / 4
+
+
+def parameters(settings: Settings) -> dict[str, Any]:
+    objectives = {"l2": "regression", "l1": "regression_l1", "logistic": "binary", "exponential": exponential_loss}
+    return {
+        "objective": objectives[settings.loss],
+        "learning_rate": settings.learning_rate,
+        "max_depth": settings.depth,
+        "num_leaves": 2**settings.depth,
+        "reg_lambda": settings.l2,
+        "subsample": 0.5,
+        "subsample_freq": 1,  # without it, `subsample` does nothing
+        "colsample_bytree": settings.feature_share,
+        "max_bin": 32,
+        "subsample_for_bin": 20_000,  # the default takes 1.6 GB more
+        "feature_pre_filter": False,
+        "use_missing": False,
+        "enable_bundle": False,
+        "deterministic": True,
+        "force_col_wise": True,
+        "random_state": settings.seed,
+        "verbosity": -1,
+    }
+
+
+def check_enough(in_each_fold: Any) -> None:
+    if min(in_each_fold) < MIN_SAMPLES:
+        raise InputError(
+            "The labels give too few samples to learn from. Label more lines, spread over the image, or --set gate=0."
+        )
+
+
+def fit_here(jobs: Sequence[Delayed], plan: Round, workers: Workers, tick: Callable[[int], Any]) -> list[Forest]:
+    """In this process. Nothing runs beside the fit: they would fight for cores."""
+    parts = workers.run(jobs, len(jobs), None)
+    check_enough(sum(np.bincount(part.folds, minlength=2) for part in parts))
+    return fit_samples(parts, plan, workers.threads, tick)
+
+
+def fit_samples(
+    parts: list[Samples], plan: Round, threads: int, tick: Callable[[int], Any], machines: int = 1
+) -> list[Forest]:
+    """It empties `parts`, to free their memory. With more `machines`, they are this one's share: see `join_network`."""
+    os.environ.update({name: value for name, value in OPENMP.items() if name not in os.environ})
+    import lightgbm
+
+    features, targets, folds, starts = Samples.joined(parts)
+    parts.clear()
+    options = parameters(plan.settings) | {"num_threads": min(threads, 1 + features.size // _CELLS_PER_THREAD)}
+    if machines > 1:
+        options |= {"tree_learner": "data", "num_machines": machines}
+    loss = options.pop("objective")
+    everything = lightgbm.Dataset(features, targets, params=options).construct()
+    options["objective"] = (lambda predicted, rows: loss(rows.get_label(), predicted)) if callable(loss) else loss
+    del features
+    forests = []
+    for number, fold in enumerate(plan.fits):
+        chosen: Any = slice(None) if fold is None else np.flatnonzero(folds == fold)
+        rows = everything if fold is None else everything.subset(chosen).construct()
+        if plan.continued:
+            rows.set_field("init_score", starts[chosen, number].astype(float))
+        booster = lightgbm.train(options, rows, plan.trees, callbacks=[lambda _: tick(1)])
+        forests.append(compile_forest(booster.dump_model(), plan.settings.depth))
+    return forests

@@ -1,0 +1,1 @@
+"""Labelled images as tiles to learn from."""

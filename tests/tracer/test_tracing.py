@@ -1,0 +1,124 @@
+import networkx
+import numpy as np
+import pytest
+import shapely
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from boundreg_dask.crests.surface import HeldScores
+from boundreg_dask.forest.tables import compile_forest
+from boundreg_dask.geometry.area import Area
+from boundreg_dask.geometry.grid import Grid
+from boundreg_dask.geometry.windows import Window
+from boundreg_dask.model.model import LineSettings, Tracer, TraceSettings
+from boundreg_dask.parallel.workers import Workers
+from boundreg_dask.pipeline.network import Network, scene_edges
+from boundreg_dask.pipeline.retracing import TraceOptions
+from boundreg_dask.storage.score_store import MASKED, score_bytes
+from tests.support.drawing import line, ring
+
+BASE, EXTENT = Grid((256, 256), stated_metres=(1, 1)), Window(0, 0, 128, 128)
+LINES = LineSettings(threshold=0.35, spur=12, speck=30)
+# One split on the mean score: strong paths are likely, and faint ones a little less than even.
+SPLIT = {"split_feature": 0, "decision_type": "<=", "threshold": 150}
+STUMP = SPLIT | {"left_child": {"leaf_value": -0.6}, "right_child": {"leaf_value": 2}}
+TRACER = Tracer(
+    TraceSettings(seed_score=0.2, strong_score=0.35, confidence=0.5, end_cost=20),
+    compile_forest({"tree_info": [{"tree_structure": STUMP}]}, 1),
+)
+BROKEN = [line((0, 100), (110, 100)), line((146, 100), (256, 100))]
+
+
+def score_of(roads):
+    centres = shapely.points(*np.meshgrid(np.arange(1, 256, 2), np.arange(1, 256, 2)))
+    return score_bytes(np.exp(-((shapely.distance(centres, shapely.multilinestrings(roads)) / 4) ** 2)))[None]
+
+
+def traced(score, block=256, tracer=TRACER, area=None, radii=(0.0,), **options):
+    scores, blocks = HeldScores(score, EXTENT, EXTENT, radii), list(BASE.window.tiles(block))
+    edges = scene_edges(lambda _: scores, blocks, LINES, BASE, (256, 256), Area(area), Workers(), tracer)
+    return Network.of(TraceOptions(**options).tidied(edges, BASE), BASE, any(radii))
+
+
+def degrees(network):
+    return sorted(network.nodes["degree"])
+
+
+@pytest.mark.parametrize("block", [256, 128])
+def test_a_gap_is_bridged_and_marked(block):
+    score = score_of([*BROKEN, line((0, 220), (256, 220))])
+    found, plain = traced(score, block), traced(score, block, None)
+    mended, whole = np.argsort(shapely.bounds(found.lines["geometry"])[:, 1])
+    assert (len(plain.lines["length"]), plain.lines["bridged"].any()) == (3, False)
+    assert found.lines["bridged"][[mended, whole]].tolist() == [True, False]
+    assert found.lines["confidence"][mended] < found.lines["confidence"][whole]
+    assert shapely.hausdorff_distance(found.lines["geometry"][mended], line((0, 100), (256, 100))) < 1.5
+
+
+def test_a_bridge_follows_what_little_score_there_is():
+    bend = line((104, 100), (128, 110), (152, 100))
+    score = np.maximum(score_of([line((0, 100), (104, 100)), line((152, 100), (256, 100))]), score_of([bend]) // 5)
+    generous = Tracer(TRACER.settings.model_copy(update={"end_cost": 40}), TRACER.forest)
+    (found,) = traced(score, tracer=generous).lines["geometry"]
+    assert found.distance(shapely.Point(128, 110)) < 3
+
+
+def test_no_bridge_crosses_masked_pixels_or_leaves_the_area():
+    masked = score_of(BROKEN)
+    masked[:, :, 62:66] = MASKED
+    strip = shapely.box(124, 0, 132, 256)
+    for found in (traced(masked), traced(score_of(BROKEN), area=shapely.box(0, 0, 256, 256) - strip)):
+        assert degrees(found) == [1, 1, 1, 1]
+        assert not shapely.intersects(found.lines["geometry"], strip).any()
+
+
+def test_a_hidden_crossroads_is_one_node_on_the_corner_of_four_blocks():
+    arms = [line((0, 128), (256, 128)), line((128, 0), (128, 110)), line((128, 146), (128, 256))]
+    assert degrees(traced(score_of(arms), 128)) == [1, 1, 1, 1, 4]
+
+
+def test_rings_and_parallel_edges_are_kept():
+    island = [line((0, 128), (98, 128)), ring(128, 128, 30), line((158, 128), (256, 128))]
+    assert degrees(traced(score_of(island), 128)) == [1, 1, 3, 3]
+    (closed,) = traced(score_of([ring(128, 128, 20)]), 128).lines["geometry"]
+    assert closed.is_ring
+
+
+def test_a_bridged_line_has_the_width_of_its_radius():
+    score = score_of(BROKEN)
+    found = traced(np.concatenate([score // 4, score, score // 4]), radii=(3.0, 5.0, 7.0))
+    assert found.lines["width"] == pytest.approx([10], abs=0.2)
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 999), st.sampled_from([40, 64, 100, 129]))
+def test_blocks_join_without_loose_ends(seed, block):
+    field, cover = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(2, 128, 128)), (0, 6, 6))
+    score = score_bytes(np.exp(-((field / field.std() / 0.2) ** 2)) * (cover > -0.03))[None]
+    whole, joined = traced(score), traced(score, block)
+    graph = joined.to_networkx()
+    assert [graph.degree[node] for node in joined.nodes["node"]] == joined.nodes["degree"].tolist()
+    assert networkx.number_connected_components(graph) == networkx.number_connected_components(whole.to_networkx())
+    assert joined.lines["length"].sum() == pytest.approx(whole.lines["length"].sum(), rel=0.02)
+
+
+def test_min_length_drops_dead_ends_and_pieces_but_cuts_no_route():
+    ladder = [line((0, 20), (256, 20)), line((0, 50), (256, 50)), line((128, 20), (128, 50))]
+    score = score_of([*ladder, line((190, 50), (190, 90)), line((20, 200), (65, 200))])
+    assert len(traced(score).lines["length"]) == 8
+    assert degrees(traced(score, min_length=55)) == [1, 1, 1, 1, 3, 3]
+
+
+def test_simplifying_keeps_within_its_tolerance():
+    score = score_of([ring(128, 128, 80)])
+    (fine,), (coarse,) = (traced(score, simplify=metres).lines["geometry"] for metres in (0, 3))
+    assert coarse.is_ring
+    assert len(coarse.coords) < len(fine.coords) / 2
+    assert shapely.hausdorff_distance(fine, coarse) <= 3
+
+
+def test_a_small_piece_that_runs_off_the_image_is_kept_on_its_score():
+    doubter = Tracer(TRACER.settings, compile_forest({"tree_info": [{"tree_structure": {"leaf_value": -3}}]}, 1))
+    found = traced(score_of([line((0, 60), (150, 60)), line((60, 180), (200, 180))]), tracer=doubter)
+    assert shapely.bounds(found.lines["geometry"])[:, 1] == pytest.approx([60], abs=1)
