@@ -6,13 +6,14 @@ import numpy as np
 
 from boundreg_dask.autocontext.context_planes import CONTEXT_REACH, context_planes, root_bytes
 from boundreg_dask.autocontext.deep_bank import Placing
+from boundreg_dask.autocontext.stages import Layout, Stage
 from boundreg_dask.filters.lattice import filled_in, lattice_around
+from boundreg_dask.filters.measures import coverage
 from boundreg_dask.filters.smoothing import trim
 from boundreg_dask.filters.stencil import FeatureSet, poses, turned
 from boundreg_dask.forest import kernel
 from boundreg_dask.forest.rows import RowStack
 from boundreg_dask.geometry.windows import Window, crop, mirror
-from boundreg_dask.model.model import Layout, Stage
 from boundreg_dask.storage.score_store import FULL, MASKED, score_bytes, score_levels
 
 _NEAR_A_CREST = round(0.2 * FULL)
@@ -23,12 +24,6 @@ _LOG_ODDS = np.log(_HALFWAY / (1 - _HALFWAY)).round(5).astype(np.float32)  # whe
 def base_window(window: Window, layout: Layout) -> Window:
     """The base pixels behind the planes that a stage reads for a working window."""
     return window.grow(layout.reach + layout.planes.reach).scale(2)
-
-
-def coverage(valid: np.ndarray) -> np.ndarray:
-    """How many of each working pixel's four base pixels are valid."""
-    rows = np.add(valid[0::2], valid[1::2], dtype=np.uint8)
-    return rows[:, 0::2] + rows[:, 1::2]
 
 
 class Probes:

@@ -14,13 +14,13 @@ import numpy as np
 from boundreg_dask.crests.chains import Chains, find_chains
 from boundreg_dask.crests.crests import PASSES, crest_curves, crest_reach
 from boundreg_dask.crests.curves import Curves
+from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.crests.suppression import local_maxima
 from boundreg_dask.crests.thinning import blobs, thin
 from boundreg_dask.filters.resampling import resample, taps
 from boundreg_dask.filters.smoothing import blur, radius
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.windows import Window, crop, mirror
-from boundreg_dask.model.model import LineSettings
 from boundreg_dask.storage.score_store import MASKED, score_levels
 
 BLOCK = 2048  # base pixels

@@ -86,3 +86,9 @@ def _fill(measures: list[np.ndarray], valid: np.ndarray, bands: int) -> list[np.
         nearby = (blur(trim(measure, 1) * trusted, FILL) + far) / weight
         filled.append(np.where(trim(trusted, radius(FILL)), trim(measure, _FILL_REACH), nearby))
     return filled
+
+
+def coverage(valid: np.ndarray) -> np.ndarray:
+    """How many of each working pixel's four base pixels are valid."""
+    rows = np.add(valid[0::2], valid[1::2], dtype=np.uint8)
+    return rows[:, 0::2] + rows[:, 1::2]

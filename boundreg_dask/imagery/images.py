@@ -1,7 +1,6 @@
 """From what a user names (files, folders, stores, arrays) to images."""
 
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,14 +17,11 @@ from boundreg_dask.imagery.folders import is_folder as is_folder
 from boundreg_dask.imagery.folders import list_folder as list_folder
 from boundreg_dask.imagery.mosaic import Mosaic, make_mosaic
 from boundreg_dask.imagery.source import ReadOptions, Source, some_names
-from boundreg_dask.storage.paths import is_local, locate
+from boundreg_dask.storage.paths import is_local, is_path, locate
+from boundreg_dask.storage.score_store import stored_record
 
 log = logging.getLogger(__name__)
 AS_SAVED, IMAGERY = ReadOptions(), ReadOptions(imagery=True)
-
-
-def is_path(thing: object) -> bool:
-    return isinstance(thing, str | os.PathLike | UPath)
 
 
 def as_list(things: Any) -> list[Any]:
@@ -75,9 +71,7 @@ def open_sources(images: Any, options: ReadOptions = AS_SAVED, mosaic: bool = Fa
 
 
 def _without_results(folder: UPath, files: list[UPath], options: ReadOptions) -> list[Source]:
-    from boundreg_dask.results.records import is_result  # it reads vectors too, whose module imports this one
-
-    sources = {path: open_source(path, options) for path in files if not (path.suffix == ".zarr" and is_result(path))}
+    sources = {path: open_source(path, options) for path in files if stored_record(path) is None}
     kept = {path: source for path, source in sources.items() if not getattr(source, "is_result", False)}
     if not kept:
         raise InputError(f"{folder} holds only the results of a run. Name the folder of the imagery.")

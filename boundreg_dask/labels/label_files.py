@@ -11,11 +11,11 @@ from upath import UPath
 from boundreg_dask.errors import InputError
 from boundreg_dask.geometry.grid import same_crs
 from boundreg_dask.imagery.files.raster_file import RASTER_SUFFIXES
-from boundreg_dask.imagery.images import as_list, is_folder, is_path, list_folder, open_source
+from boundreg_dask.imagery.images import as_list, is_folder, list_folder, open_source
 from boundreg_dask.imagery.mosaic import make_mosaic
 from boundreg_dask.imagery.source import Source
 from boundreg_dask.labels.people import PEOPLE_SUFFIX, PeopleFile
-from boundreg_dask.storage.paths import locate
+from boundreg_dask.storage.paths import is_path, locate
 from boundreg_dask.vectors.geometries import EVERYTHING, VectorQuery, Vectors, read_vectors
 from boundreg_dask.vectors.vector_files import VECTOR_SUFFIXES, is_vector_file, vector_stem
 

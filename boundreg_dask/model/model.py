@@ -7,63 +7,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from boundreg_dask.autocontext.context_planes import CONTEXT_REACH
 from boundreg_dask.autocontext.planes import Planes
-from boundreg_dask.errors import InputError
-from boundreg_dask.filters.stencil import FeatureSet
-from boundreg_dask.forest.tables import Forest
+from boundreg_dask.autocontext.stages import Layout, Stage
+from boundreg_dask.crests.settings import LineSettings
+from boundreg_dask.frozen import Frozen
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.imagery.base.radiometry import Normalisation, Radiometry
 from boundreg_dask.pb.scorer import Pb
-from boundreg_dask.tracer.path_features import FEATURE_COUNT
+from boundreg_dask.tracer.settings import Tracer
 
-MAX_MODEL_BANDS, MAX_STAGES, MAX_REACH = 32, 8, 128
+MAX_MODEL_BANDS, MAX_STAGES = 32, 8
 Radius = Annotated[float, Field(ge=1, le=60)]  # base pixels
-
-
-class Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
-
-class LineSettings(Frozen):
-    """How a score becomes lines. Lengths are in base pixels."""
-
-    threshold: float = Field(gt=0, lt=1)
-    spur: int = Field(ge=0, le=200)
-    speck: int = Field(ge=0, le=500)
-    ridges: Literal["thin", "suppress"] = "thin"
-
-    def at(self, threshold: float | None) -> LineSettings:
-        if threshold is not None and not 0 < threshold < 1:
-            raise InputError(f"The threshold is {threshold}. Give a score between 0 and 1.")
-        return self.model_copy(update={"threshold": threshold or self.threshold})
-
-
-class TraceSettings(Frozen):
-    """Where the tracer looks for paths, and its operating point."""
-
-    seed_score: float = Field(gt=0, lt=1)  # crests down to this score carry seeds
-    strong_score: float = Field(gt=0, lt=1)  # the plain crests' threshold in training
-    confidence: float = Field(gt=0, lt=1)  # from here up, a path pays for itself
-    end_cost: float = Field(ge=0, le=1000)  # of a dead end, in base pixels times log-odds
-
-    def at(self, threshold: float) -> TraceSettings:
-        """The operating point that answers to a threshold on the score, so that one option serves every output."""
-        ratio = threshold * (1 - self.strong_score) / (self.strong_score * (1 - threshold))
-        odds = self.confidence / (1 - self.confidence) * ratio**2
-        return self.model_copy(update={"confidence": min(max(odds / (1 + odds), 1e-6), 1 - 1e-6)})
-
-
-@dataclass(frozen=True)
-class Tracer:
-    settings: TraceSettings
-    forest: Forest  # the log-odds that a path is a line
-
-    def __post_init__(self) -> None:
-        if self.forest.features.max() >= FEATURE_COUNT:
-            raise ValueError("the path classifier reads a feature that does not exist")
 
 
 class Layer(NamedTuple):
@@ -103,42 +60,6 @@ class Description(Frozen):
     @property
     def normalised(self) -> bool:
         return isinstance(self.radiometry, Normalisation)
-
-
-@dataclass(frozen=True)
-class Stage:
-    features: FeatureSet
-    forest: Forest
-
-    def __post_init__(self) -> None:
-        if self.forest.features.max() >= len(self.features.table) or self.features.reach > MAX_REACH:
-            raise ValueError("the trees do not match their features")
-
-    def reads_within(self, planes: int) -> bool:
-        return bool(self.features.table[:, 0].max() < planes)
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How every stage of a model reads a tile."""
-
-    planes: Planes
-    stencil_reach: int
-    steered: bool
-    plain: bool  # no feature combines two points
-    gate: float
-    logistic: bool
-    sparse: bool = False
-
-    @property
-    def reach(self) -> int:
-        """How far from a pixel its score reads the planes."""
-        return self.stencil_reach + self.sparse
-
-    @property
-    def step(self) -> int:
-        """How much further each stage looks than the one before, in working pixels."""
-        return self.reach + CONTEXT_REACH
 
 
 @dataclass(frozen=True)

@@ -15,14 +15,16 @@ from upath import UPath
 from boundreg_dask.autocontext.deep_bank import BankLayer, DeepBank
 from boundreg_dask.autocontext.filter_banks import FilterBank
 from boundreg_dask.autocontext.planes import Planes
+from boundreg_dask.autocontext.stages import Stage
 from boundreg_dask.errors import InputError
 from boundreg_dask.filters.stencil import FeatureSet
 from boundreg_dask.forest.tables import Forest
-from boundreg_dask.model.model import Description, Model, Stage, Tracer, TraceSettings
+from boundreg_dask.model.model import Description, Model
 from boundreg_dask.pb.classifiers import CLASSIFIERS, Classifier
 from boundreg_dask.pb.cues import Cues, Recipe
 from boundreg_dask.pb.scorer import Pb
 from boundreg_dask.storage.paths import PathLike, locate, write_whole
+from boundreg_dask.tracer.settings import Tracer, TraceSettings
 
 FORMAT = 2  # it adds local normalisation and deep filter banks to format 1
 SUFFIX = ".boundreg"

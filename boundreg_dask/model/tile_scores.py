@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boundreg_dask.autocontext.tile_features import TileFeatures, base_window, coverage, layer_probes
+from boundreg_dask.autocontext.stages import Layout, Stage
+from boundreg_dask.autocontext.tile_features import TileFeatures, base_window, layer_probes
+from boundreg_dask.filters.measures import coverage
 from boundreg_dask.geometry.windows import Window, crop, mirror
 from boundreg_dask.imagery.base.rescaling import BaseReader, layer_window, to_working_grid
-from boundreg_dask.model.model import Layout, Model, Stage
+from boundreg_dask.model.model import Model
 from boundreg_dask.pb.tiles import pb_scores
 from boundreg_dask.storage.score_store import MASKED, score_bytes
 

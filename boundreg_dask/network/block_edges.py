@@ -6,11 +6,11 @@ import numpy as np
 import shapely
 
 from boundreg_dask.crests.chains import pixel_keys
+from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.crests.surface import Scores, surface_of
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid, middles
 from boundreg_dask.geometry.windows import Window
-from boundreg_dask.model.model import LineSettings
 from boundreg_dask.network.joining import Edge, End
 from boundreg_dask.tracer.tracing import Traced, traced_curves
 

@@ -6,8 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from boundreg_dask.autocontext.tile_features import coverage
-from boundreg_dask.filters.measures import MEASURES_REACH, measure
+from boundreg_dask.filters.measures import MEASURES_REACH, coverage, measure
 from boundreg_dask.filters.oriented_filters import ANGLES, ORIENTATIONS
 from boundreg_dask.filters.smoothing import trim
 from boundreg_dask.geometry.windows import Window, crop

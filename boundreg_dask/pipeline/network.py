@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
 
+from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.crests.surface import score_window
 from boundreg_dask.errors import InputError
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window
-from boundreg_dask.model.model import LineSettings, Tracer
 from boundreg_dask.network.block_edges import block_edges
 from boundreg_dask.network.joining import Edge, join_pieces
 from boundreg_dask.network.network_exports import claim_export, export_crs, export_network, joined_tables
@@ -22,6 +22,7 @@ from boundreg_dask.network.network_graph import routing_graph, undirected_graph
 from boundreg_dask.parallel.workers import Workers, job
 from boundreg_dask.report.notebook_views import network_view
 from boundreg_dask.storage.paths import PathLike
+from boundreg_dask.tracer.settings import Tracer
 from boundreg_dask.tracer.tracing import Traced, trace_block
 from boundreg_dask.vectors.geopackage import Table
 

@@ -14,11 +14,11 @@ from itertools import count, islice
 import numpy as np
 import shapely
 
+from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.crests.surface import BLOCK, score_window
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window
-from boundreg_dask.model.model import LineSettings
 from boundreg_dask.network.joining import Edge, End, join_pieces
 from boundreg_dask.results.output_folder import RASTERS
 from boundreg_dask.tracer.tracing import tracing_window

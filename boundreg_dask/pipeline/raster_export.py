@@ -13,6 +13,7 @@ import numpy as np
 from upath import UPath
 
 from boundreg_dask.crests.drawing import draw, draw_discs
+from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.crests.surface import BLOCK, Scores, surface_of
 from boundreg_dask.errors import InputError
 from boundreg_dask.filters.smoothing import to_bytes
@@ -21,7 +22,6 @@ from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window, crop
 from boundreg_dask.imagery.mosaic import Mosaic
 from boundreg_dask.imagery.source import Source
-from boundreg_dask.model.model import LineSettings
 from boundreg_dask.parallel.workers import Workers, job
 from boundreg_dask.pipeline.scene import Scene
 from boundreg_dask.pipeline.scoring import occupied

@@ -12,11 +12,11 @@ import shapely
 import zarr
 from upath import UPath
 
+from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.errors import InputError
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid, same_crs
 from boundreg_dask.geometry.windows import Window
-from boundreg_dask.model.model import LineSettings, Tracer
 from boundreg_dask.model.model_file import DAMAGE, Parts, tracer_of, tracer_parts
 from boundreg_dask.network.joining import Edge
 from boundreg_dask.network.network_exports import claim_export, export_crs, export_network, remove_journals
@@ -33,6 +33,7 @@ from boundreg_dask.results.results import Result, find_results
 from boundreg_dask.storage.paths import drafting, is_local
 from boundreg_dask.storage.score_store import ScoreStore
 from boundreg_dask.storage.stores import damage_reported, store_to_read
+from boundreg_dask.tracer.settings import Tracer
 
 _ATTRIBUTE = "boundreg_tracing"
 

@@ -13,6 +13,7 @@ from typing import Any
 import shapely
 from upath import UPath
 
+from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.crests.surface import BLOCK, held_if_one_block
 from boundreg_dask.errors import redact
 from boundreg_dask.geometry.area import Area
@@ -23,7 +24,7 @@ from boundreg_dask.imagery.images import check_distinct_stems, stem
 from boundreg_dask.imagery.ingest import input_files, with_cheap_windows
 from boundreg_dask.imagery.mosaic import Mosaic
 from boundreg_dask.imagery.source import Source
-from boundreg_dask.model.model import LineSettings, Model
+from boundreg_dask.model.model import Model
 from boundreg_dask.model.model_file import digest
 from boundreg_dask.model.scale_zones import zone_margin
 from boundreg_dask.network.network_file import count_lines, write_network

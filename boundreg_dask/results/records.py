@@ -9,6 +9,7 @@ from upath import UPath
 from boundreg_dask.errors import InputError
 from boundreg_dask.imagery.files.raster_file import opened
 from boundreg_dask.storage.cog import RECORD_TAG
+from boundreg_dask.storage.score_store import stored_record
 from boundreg_dask.vectors.ogr_paths import to_read
 
 
@@ -18,7 +19,7 @@ def record_of(path: UPath) -> dict[str, Any] | None:
             with opened(path) as dataset:
                 return json.loads(dataset.tags()[RECORD_TAG])
         if path.suffix == ".zarr":
-            return json.loads((path / "zarr.json").read_text())["attributes"]["boundreg"]
+            return stored_record(path)
         if path.suffix == ".gpkg":
             import pyogrio  # it imports pandas, which is slow
 

@@ -199,3 +199,7 @@ def require_space(path: UPath, needed: float, remedy: str) -> None:
         raise InputError(
             f"{path}: this needs about {needed / 1e9:.3g} GB of disk, and {free / 1e9:.3g} GB is free. {remedy}"
         )
+
+
+def is_path(thing: object) -> bool:
+    return isinstance(thing, str | os.PathLike | UPath)

@@ -1,6 +1,8 @@
 """`scores.zarr`: the score on the working grid."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +33,14 @@ def score_bytes(score: np.ndarray) -> np.ndarray:
 def score_levels(scores: np.ndarray) -> np.ndarray:
     """Bytes as 0..1, with 0 where there is no score."""
     return (scores * (scores != MASKED)) * np.float32(1 / FULL)
+
+
+def stored_record(path: UPath) -> dict[str, Any] | None:
+    """The record of the run that wrote a store, or None if `path` is no store of scores."""
+    if path.suffix == ".zarr":
+        with suppress(KeyError, TypeError, OSError, json.JSONDecodeError):
+            return json.loads((path / "zarr.json").read_text())["attributes"]["boundreg"]
+    return None
 
 
 @dataclass(frozen=True)

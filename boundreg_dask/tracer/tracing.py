@@ -8,15 +8,16 @@ from scipy.special import expit, logit
 from boundreg_dask.crests.chains import groups, pixel_keys, pruned_chains
 from boundreg_dask.crests.crests import crest_skeleton
 from boundreg_dask.crests.curves import Curves, fit_curves
+from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.crests.surface import Scores, Surface, score_window, surface_of
 from boundreg_dask.crests.thinning import thin
 from boundreg_dask.forest.rows import predict_samples
 from boundreg_dask.forest.tables import Forest
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.windows import Window
-from boundreg_dask.model.model import LineSettings, Tracer, TraceSettings
 from boundreg_dask.tracer.path_features import path_features
 from boundreg_dask.tracer.paths import Paths, candidate_paths
+from boundreg_dask.tracer.settings import Tracer, TraceSettings
 from boundreg_dask.tracer.subgraph import best_subgraph
 
 _OVERLAP = 80  # base pixels that a block's programme sees beyond the crests' own halo

@@ -12,10 +12,12 @@ from upath import UPath
 
 from boundreg_dask.autocontext.deep_bank import DeepBank
 from boundreg_dask.autocontext.planes import Planes
+from boundreg_dask.autocontext.stages import Layout
+from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.errors import InputError
 from boundreg_dask.filters.stencil import STENCILS, reach_of
 from boundreg_dask.imagery.base.radiometry import Normalisation, Radiometry
-from boundreg_dask.model.model import Description, Layout, LineSettings, Model, make_layers
+from boundreg_dask.model.model import Description, Model, make_layers
 from boundreg_dask.model.model_file import digest
 from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.report.training_report import Miss

@@ -14,8 +14,7 @@ import shapely
 from boundreg_dask.errors import InputError
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid, same_crs
-from boundreg_dask.imagery.images import is_path
-from boundreg_dask.storage.paths import locate
+from boundreg_dask.storage.paths import is_path, locate
 from boundreg_dask.vectors.vector_files import read_features
 from boundreg_dask.vectors.vector_query import EVERYTHING, VectorQuery
 

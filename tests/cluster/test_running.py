@@ -43,9 +43,7 @@ def test_worker_processes_write_exactly_what_one_thread_does(pair, command, loca
 
 def test_the_api_uses_the_current_client(pair, ortho, detector, local_results, tmp_path, monkeypatch):
     expected = detector.predict(ortho)["score"].to_numpy()
-    monkeypatch.setattr(
-        "boundreg_dask.imagery.base.base_image.BaseImage.read", None
-    )  # no pixel is read in this process
+    monkeypatch.setattr("boundreg_dask.imagery.base.base_image.BaseImage.read", None)  # no pixel is read here
     with Client(scheduler_file=str(pair.file)):
         image = open_image(ortho, chunks=300)
         for lazy in (image, (image + 0).persist()):

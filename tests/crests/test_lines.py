@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from boundreg_dask.crests.chains import find_chains
+from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.crests.surface import HeldScores
 from boundreg_dask.crests.thinning import thin
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window
-from boundreg_dask.model.model import LineSettings
 from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.pipeline.network import Network, scene_edges
 from boundreg_dask.storage.score_store import score_bytes

@@ -7,13 +7,13 @@ import pytest
 import shapely
 from affine import Affine
 
+from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.crests.surface import HeldScores
 from boundreg_dask.evaluation.networks.network_graphs import Networks
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window
 from boundreg_dask.labels.label_placing import Labelled, place_labels
-from boundreg_dask.model.model import LineSettings
 from boundreg_dask.network.joining import Edge, End
 from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.pipeline.network import Network, scene_edges

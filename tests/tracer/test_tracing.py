@@ -6,16 +6,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
+from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.crests.surface import HeldScores
 from boundreg_dask.forest.tables import compile_forest
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window
-from boundreg_dask.model.model import LineSettings, Tracer, TraceSettings
 from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.pipeline.network import Network, scene_edges
 from boundreg_dask.pipeline.retracing import TraceOptions
 from boundreg_dask.storage.score_store import MASKED, score_bytes
+from boundreg_dask.tracer.settings import Tracer, TraceSettings
 from tests.support.drawing import line, ring
 
 BASE, EXTENT = Grid((256, 256), stated_metres=(1, 1)), Window(0, 0, 128, 128)

@@ -11,8 +11,9 @@ from upath import UPath
 
 from boundreg_dask.autocontext.filter_banks import FilterBank, channels, smoothed, spacing_reach
 from boundreg_dask.autocontext.planes import Planes
+from boundreg_dask.autocontext.stages import Layout
 from boundreg_dask.filters.measures import MEASURES_REACH, colour_count, measure
-from boundreg_dask.model.model import Layer, Layout
+from boundreg_dask.model.model import Layer
 from boundreg_dask.model.model_file import Parts
 from boundreg_dask.parallel.workers import Workers, job
 from boundreg_dask.training.autocontext.lessons import LinesLesson, View

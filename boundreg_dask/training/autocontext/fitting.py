@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boundreg_dask.autocontext.feature_drawing import draw_features
+from boundreg_dask.autocontext.stages import Stage
 from boundreg_dask.errors import InputError
 from boundreg_dask.filters.stencil import STENCILS, FeatureSet
 from boundreg_dask.forest.rows import predict_samples
 from boundreg_dask.forest.tables import Forest, chain_forests, feature_worth
-from boundreg_dask.model.model import Stage
 from boundreg_dask.parallel.workers import Workers, job, progress_bar
 from boundreg_dask.training.autocontext.lessons import Lesson, View
 from boundreg_dask.training.autocontext.sampling import Drawn, draw_samples

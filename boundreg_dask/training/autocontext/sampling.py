@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boundreg_dask.autocontext.stages import Stage
 from boundreg_dask.filters.stencil import FeatureSet
-from boundreg_dask.model.model import Model, Stage
+from boundreg_dask.model.model import Model
 from boundreg_dask.model.tile_scores import score_tile
 from boundreg_dask.training.autocontext.lessons import Lesson, ScoreMap, View
 

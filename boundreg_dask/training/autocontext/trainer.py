@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from upath import UPath
 
+from boundreg_dask.autocontext.stages import Layout, Stage
 from boundreg_dask.imagery.base.rescaling import layer_extent
-from boundreg_dask.model.model import Layer, Layout, Model, Stage
+from boundreg_dask.model.model import Layer, Model
 from boundreg_dask.model.model_file import Parts
 from boundreg_dask.parallel.workers import Workers, job
 from boundreg_dask.storage.paths import write_whole

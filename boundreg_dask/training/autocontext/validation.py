@@ -5,14 +5,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from boundreg_dask.autocontext.tile_features import coverage
 from boundreg_dask.crests.drawing import draw
+from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.crests.surface import HeldScores, Surface, score_window
 from boundreg_dask.evaluation.matching import Matches, best_rates, match, pixels_of, rates
+from boundreg_dask.filters.measures import coverage
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.windows import Window
 from boundreg_dask.labels.labels import UNLABELLED
-from boundreg_dask.model.model import LineSettings
 from boundreg_dask.parallel.workers import Workers, job
 from boundreg_dask.report.training_report import Miss, miss_picture
 from boundreg_dask.storage.score_store import MASKED, score_bytes

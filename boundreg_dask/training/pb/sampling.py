@@ -11,8 +11,7 @@ import dask
 import dask.array
 import numpy as np
 
-from boundreg_dask.autocontext.tile_features import coverage
-from boundreg_dask.filters.measures import MEASURES_REACH, Measures, measure
+from boundreg_dask.filters.measures import MEASURES_REACH, Measures, coverage, measure
 from boundreg_dask.filters.oriented_filters import ORIENTATIONS
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import crop

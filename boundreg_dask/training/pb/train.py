@@ -11,7 +11,8 @@ import numpy as np
 from upath import UPath
 
 from boundreg_dask.autocontext.pb_planes import PB_RECIPE, PB_TEXTONS
-from boundreg_dask.model.model import Layer, LineSettings
+from boundreg_dask.crests.settings import LineSettings
+from boundreg_dask.model.model import Layer
 from boundreg_dask.model.model_file import Parts, classifier_of, classifier_parts, cue_parts, cues_of
 from boundreg_dask.parallel.workers import Workers, job
 from boundreg_dask.pb.cues import Cues

@@ -17,7 +17,7 @@ from boundreg_dask.evaluation.road_graph import RoadGraph
 from boundreg_dask.forest.tables import Forest
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.windows import crop
-from boundreg_dask.model.model import TraceSettings
+from boundreg_dask.tracer.settings import TraceSettings
 from boundreg_dask.tracer.tracing import Traced, choose_paths, traced_curves, traced_pixels
 from boundreg_dask.training.autocontext.validation import Check
 from boundreg_dask.training.tracer.path_samples import LabelledTile, path_folds

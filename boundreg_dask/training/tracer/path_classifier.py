@@ -8,8 +8,8 @@ import dask
 import numpy as np
 
 from boundreg_dask.forest.tables import Forest, compile_forest
-from boundreg_dask.model.model import Tracer, TraceSettings
 from boundreg_dask.parallel.workers import Workers, job
+from boundreg_dask.tracer.settings import Tracer, TraceSettings
 from boundreg_dask.training.autocontext.validation import Check, spread
 from boundreg_dask.training.tracer.operating_point import best_point, operating_points, try_points
 from boundreg_dask.training.tracer.path_samples import PathSamples, path_samples

@@ -10,10 +10,10 @@ from boundreg_dask.crests.surface import HeldScores
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.windows import Window
 from boundreg_dask.labels.labels import UNLABELLED
-from boundreg_dask.model.model import TraceSettings
 from boundreg_dask.storage.score_store import MASKED
 from boundreg_dask.tracer.path_features import FEATURE_COUNT
 from boundreg_dask.tracer.paths import Paths
+from boundreg_dask.tracer.settings import TraceSettings
 from boundreg_dask.tracer.tracing import Candidates, find_candidates, tracing_window
 from boundreg_dask.training.autocontext.validation import Check, held_scores
 
