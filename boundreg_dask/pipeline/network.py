@@ -75,7 +75,14 @@ def _with_neighbours(blocks: Sequence[Window], choices: Iterator[Traced], settin
 
 @dataclass(frozen=True, repr=False)
 class Network:
-    """Lines that meet only at nodes, in the image's CRS. Lengths are in metres."""
+    """Lines that meet only at nodes, in the image's CRS, as a detector's `trace` gives them. Lengths are in metres.
+
+    Examples
+    --------
+    >>> roads = boundreg_dask.load("roads")
+    >>> roads.trace(roads.predict("ortho.tif"))
+    <Network of ... lines, ... km>
+    """
 
     lines: Table
     nodes: Table
@@ -95,7 +102,18 @@ class Network:
     def explore(self, **options: Any) -> Any:
         """The lines on an interactive map. It fetches Leaflet and, unless `tiles=None`, OpenStreetMap's tiles.
 
-        The options are those of `GeoDataFrame.explore`.
+        Parameters
+        ----------
+        **options
+            Those of `GeoDataFrame.explore`.
+
+        Returns
+        -------
+        folium.Map
+
+        Examples
+        --------
+        >>> network.explore(color="red").save("map.html")
         """
         if self.crs is None:
             raise InputError("A map needs lines with a CRS. Use `plot.overlay`, or state one with open_image(crs=).")
@@ -104,17 +122,60 @@ class Network:
         return self.to_geopandas().explore(**{"color": "#e6007e", "style_kwds": {"weight": 3}} | options)
 
     def to_geopandas(self, layer: str = "lines") -> Any:
-        """The layer `lines` or `nodes`, as in `lines.gpkg`."""
+        """One layer as a table, with the fields that it has in `lines.gpkg`.
+
+        Parameters
+        ----------
+        layer : {"lines", "nodes"}
+
+        Returns
+        -------
+        geopandas.GeoDataFrame
+
+        Examples
+        --------
+        >>> set(network.to_geopandas("nodes").geom_type)
+        {'Point'}
+        """
         import geopandas
 
         return geopandas.GeoDataFrame({"lines": self.lines, "nodes": self.nodes}[layer], crs=self.crs)
 
     def to_networkx(self, directed: bool = False) -> Any:
-        """A `MultiGraph`, or with `directed` the `MultiDiGraph` that OSMnx works on, with an edge for each way."""
+        """The network as a graph, for routing.
+
+        Parameters
+        ----------
+        directed : bool
+            Give the graph that OSMnx works on, with an edge for each way.
+
+        Returns
+        -------
+        networkx.MultiGraph or networkx.MultiDiGraph
+
+        Examples
+        --------
+        >>> network.to_networkx().number_of_edges() == len(network.to_geopandas())
+        True
+        """
         return (routing_graph if directed else undirected_graph)(self.lines, self.nodes, self.crs)
 
     def to_file(self, path: PathLike, to_crs: str | None = None, overwrite: bool = False) -> None:
-        """In the format that the extension names, as `boundreg-dask trace` writes it."""
+        """Write the network as `boundreg-dask trace` does.
+
+        Parameters
+        ----------
+        path : path
+            A .gpkg, .shp, .geojson, .parquet or .graphml file.
+        to_crs : str, optional
+            The file's CRS. By default it is the image's, or WGS 84 for GeoJSON.
+        overwrite : bool
+            Replace a file that exists.
+
+        Examples
+        --------
+        >>> network.to_file("found.gpkg", to_crs="EPSG:4326")
+        """
         claimed = claim_export(path, overwrite)
         crs = export_crs(claimed, self.crs, to_crs)
         export_network(claimed, [(dict(self.lines), dict(self.nodes))], self.crs, crs, {})
