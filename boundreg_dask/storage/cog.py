@@ -23,6 +23,7 @@ from boundreg_dask.storage.paths import drafting, gdal_settings
 
 RECORD_TAG = "BOUNDREG"
 _CACHE_BYTES = 64 * 2**20
+Checksums = dict[Window, tuple[int, int]]  # of each block: that of its values, and how many of them are valid
 
 
 class Block(NamedTuple):
@@ -61,12 +62,12 @@ def write_cogs(
 
 def _write_tiled(
     drafts: Mapping[str, Path], grid: Grid, masked: bool, record: dict[str, Any], blocks: Iterable[Block]
-) -> dict[str, dict[Window, int]]:
+) -> dict[str, Checksums]:
     profile = {"driver": "GTiff", "height": grid.shape[0], "width": grid.shape[1], "count": 1}
     profile |= {"tiled": True, "blockxsize": 512, "blockysize": 512, "sparse_ok": True, "bigtiff": "YES"}
     if grid.placed:
         profile |= {"transform": grid.transform, "crs": grid.crs}
-    checksums: dict[str, dict[Window, int]] = {name: {} for name in drafts}
+    checksums: dict[str, Checksums] = {name: {} for name in drafts}
     with ExitStack() as stack:
         files = {
             name: stack.enter_context(rasterio.open(_tiled(path), "w", dtype=layer_type(name), **profile))
@@ -74,16 +75,30 @@ def _write_tiled(
         }
         for file in files.values():
             file.update_tags(**{RECORD_TAG: json.dumps(record)})
-            if masked:
-                file.write_mask(np.zeros((1, 1), bool), window=((0, 1), (0, 1)))
+        unmasked: list[Window] | None = []  # until a pixel is masked: a mask of nothing takes as long as the raster
+
+        def write_mask(mask: np.ndarray, window: Window) -> None:
+            for file in files.values():
+                file.write_mask(mask, window=window.ranges)
+
+        def begin_mask(windows: list[Window]) -> None:
+            write_mask(np.zeros((1, 1), bool), Window(0, 0, 1, 1))
+            for window in windows:
+                write_mask(np.full(window.shape, 255, np.uint8), window)
+
         for window, layers, valid in blocks:
-            mask = valid.view(np.uint8) * np.uint8(255)
-            of_mask = zlib.crc32(mask.tobytes()) if masked else 0
             for name, file in files.items():
                 file.write(layers[name], 1, window=window.ranges)
-                checksums[name][window] = zlib.crc32(layers[name].data, of_mask)
-                if masked:
-                    file.write_mask(mask, window=window.ranges)
+                checksums[name][window] = zlib.crc32(layers[name].data), int(np.count_nonzero(valid))
+            if unmasked is not None and (not masked or valid.all()):
+                unmasked.append(window)
+                continue
+            if unmasked is not None:
+                begin_mask(unmasked)
+                unmasked = None
+            write_mask(valid.view(np.uint8) * np.uint8(255), window)
+        if masked and unmasked is not None and sum(window.size for window in unmasked) < grid.window.size:
+            begin_mask(unmasked)
     return checksums
 
 
@@ -91,7 +106,7 @@ def _tiled(draft: Path) -> Path:
     return draft.with_suffix(".tiled.tif")
 
 
-def _to_cog(name: str, draft: Path, grid: Grid, masked: bool, checksums: dict[Window, int], threads: int) -> None:
+def _to_cog(name: str, draft: Path, grid: Grid, masked: bool, checksums: Checksums, threads: int) -> None:
     options = {"compress": "ZSTD", "level": 1, "resampling": "AVERAGE", "num_threads": threads}
     options["predictor"] = "YES" if name == "score" else "NO"  # it pays only on what is smooth
     with gdal_settings(COG_TMP_COMPRESSION="NONE"):  # of the overviews, until they are copied in
@@ -105,9 +120,9 @@ def _to_cog(name: str, draft: Path, grid: Grid, masked: bool, checksums: dict[Wi
         _tiled(draft).unlink()
         # GDAL reports some failures, such as a disk that fills while a file is closed, to nobody.
         with rasterio.open(draft) as written:
-            for block, checksum in checksums.items():
-                of_mask = zlib.crc32(written.read_masks(1, window=block.ranges)) if masked else 0
-                if zlib.crc32(written.read(1, window=block.ranges), of_mask) != checksum:
+            for block, (checksum, valid) in checksums.items():
+                lost = masked and np.count_nonzero(written.read_masks(1, window=block.ranges)) != valid
+                if lost or zlib.crc32(written.read(1, window=block.ranges)) != checksum:
                     raise OSError(f"{draft.name} does not hold what was written to it")
 
 
