@@ -62,7 +62,8 @@ class Study:
         if (key, kept) not in self.figures:
             model, out = self.models[key].model_, self.scratch / "out"
             shortened = self.detector(progress=False)
-            shortened.model_ = replace(model, chains=tuple(chain[:kept] for chain in model.chains), interior=None)
+            chains = tuple(chain[:kept] for chain in model.scorer.chains)
+            shortened.model_ = replace(model, scorer=replace(model.scorer, chains=chains, interior=None))
             shortened.run(
                 self.validation,
                 out,

@@ -12,13 +12,13 @@ from itertools import product
 import numpy as np
 from skimage.filters import sato
 
+from boundreg_dask.autocontext.stages import Layer
 from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.crests.surface import BLOCK, HeldScores
 from boundreg_dask.evaluation.metrics import evaluate_results
 from boundreg_dask.filters.smoothing import halve
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.imagery.images import open_sources
-from boundreg_dask.model.model import Layer
 from boundreg_dask.network.network_file import write_network
 from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.pipeline.network import scene_edges

@@ -21,7 +21,7 @@ from boundreg_dask.imagery.source import ReadOptions, Source
 from boundreg_dask.model.model import Model
 from boundreg_dask.model.model_file import describe_model, load_model, save_model
 from boundreg_dask.parallel.workers import Workers, open_workers
-from boundreg_dask.pipeline.lazy_scores import lazy_oriented, lazy_planes, lazy_scores, trace_scores
+from boundreg_dask.pipeline.lazy_scores import lazy_features, lazy_oriented, lazy_scores, trace_scores
 from boundreg_dask.pipeline.network import Network
 from boundreg_dask.pipeline.retracing import TraceOptions
 from boundreg_dask.pipeline.run import run_images
@@ -31,7 +31,7 @@ from boundreg_dask.report.training_report import write_training_report
 from boundreg_dask.storage.paths import PathLike, claim, locate
 from boundreg_dask.training.bank.recipe import BankRecipe
 from boundreg_dask.training.data.dataset import TrainingSet
-from boundreg_dask.training.pb.settings import PRESET, PbSettings
+from boundreg_dask.training.pb.settings import PbSettings
 from boundreg_dask.training.settings import Settings
 from boundreg_dask.training.train import Trained, train, tune
 from boundreg_dask.vectors.geometries import VectorQuery
@@ -228,9 +228,7 @@ class Detector(BaseEstimator):
 
         Of Pb, what its classifier reads, as lazy floats `(orientation, feature, y, x)`.
         """
-        if self._fitted().pb:
-            return lazy_oriented(self.model_, open_imagery(image), tile_size, stretch, features=True)
-        return lazy_planes(self._fitted(), open_imagery(image), tile_size, stretch)
+        return lazy_features(self._fitted(), open_imagery(image), tile_size, stretch)
 
     def trace(
         self,
@@ -328,9 +326,7 @@ def load(model: PathLike = "roads") -> Detector:
     """A bundled model by its name, or a file from `train` or `save`."""
     loaded = load_model(model)
     about = loaded.description
-    detector = (
-        CenterlineDetector() if about.task == "centerlines" else BoundaryDetector(PRESET if loaded.pb else "default")
-    )
+    detector = (CenterlineDetector if about.task == "centerlines" else BoundaryDetector)(loaded.scorer.preset)
     settings = about.training.get("settings") or {}
     detector.set_params(**{name: settings[name] for name in detector.get_params() if name in settings})
     detector.model_ = loaded

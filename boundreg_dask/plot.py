@@ -12,6 +12,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.transforms import Affine2D
 from sklearn.utils.validation import check_is_fitted
 
+from boundreg_dask.autocontext.scorer import AutoContext
 from boundreg_dask.errors import InputError
 from boundreg_dask.estimators import Detector
 from boundreg_dask.geometry.grid import Grid
@@ -76,11 +77,12 @@ def layers(array: xarray.DataArray, columns: int = 4, **style: Any) -> Any:
 def filters(detector: Detector) -> Any:
     """A fitted detector's learned filters, one picture for each bank."""
     check_is_fitted(detector)
-    planes = detector.model_.planes
-    banks = {f"channel {bank.channel}, spacing {bank.spacing}": bank for bank in planes.banks}
-    banks |= {"on the last score": planes.context_bank} if planes.context_bank else {}
-    if not banks:
+    scorer = detector.model_.scorer
+    if not (isinstance(scorer, AutoContext) and scorer.planes.banks):
         raise InputError("This model has no learned filters. Train one with planes='learned' or the preset `paper`.")
+    banks = {f"channel {bank.channel}, spacing {bank.spacing}": bank for bank in scorer.planes.banks}
+    if scorer.planes.context_bank:
+        banks["on the last score"] = scorer.planes.context_bank
     grid = _panels(len(banks), min(4, len(banks)), 4, 1)
     for axes, (title, bank) in zip(grid.flat, banks.items(), strict=False):
         taps, across = bank.filters, math.ceil(math.sqrt(len(bank.mix)))

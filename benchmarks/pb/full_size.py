@@ -20,7 +20,7 @@ def run_full_size(bsds, out, count=50):
         name: measured([detect(one.grey) for one in photographs], photographs, PIXELS)
         for name, detect in baselines.items()
     }
-    pb = detector.model_.pb
+    pb = detector.model_.scorer
     tallies = sum(
         tally(pb.classifier.probability(one.features(pb.cues)), one.labels())
         for one in photographs[:: max(1, len(photographs) // count)]

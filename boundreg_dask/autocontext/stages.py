@@ -1,13 +1,33 @@
 """A stage of trees, and how the stages of a model read a tile."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from boundreg_dask.autocontext.context_planes import CONTEXT_REACH
 from boundreg_dask.autocontext.planes import Planes
 from boundreg_dask.filters.stencil import FeatureSet
 from boundreg_dask.forest.tables import Forest
 
-MAX_REACH = 128
+MAX_REACH, MAX_STAGES = 128, 8
+
+
+class Layer(NamedTuple):
+    """One radius of the score. Its chain of stages sees the image with pixels `factor` times as large."""
+
+    radius: float
+    chain: int
+    factor: float
+
+
+SINGLE_SCALE = Layer(0.0, 0, 1.0)
+
+
+def make_layers(trained: tuple[float, ...], radii: tuple[float, ...]) -> list[Layer]:
+    """A radius that was not trained is the nearest trained one, on the image rescaled (Sironi et al., 3.1)."""
+    if not trained:
+        return [SINGLE_SCALE]
+    nearest = [min((abs(own - radius), chain) for chain, own in enumerate(trained))[1] for radius in radii]
+    return [Layer(radius, chain, radius / trained[chain]) for radius, chain in zip(radii, nearest, strict=True)]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -41,6 +41,14 @@ class Classifier(ABC):
         chances = typed.get("chances", np.zeros(1))
         if (typed["spread"] <= 0).any() or chances.min() < 0 or chances.max() > 1 or not self._sound():
             raise ValueError("the classifier's values are out of range")
+
+    def parts(self) -> dict[str, Any]:
+        return {"classifier": self.name, **{f"classifier/{name}": array for name, array in self.arrays.items()}}
+
+    @staticmethod
+    def from_parts(parts: Mapping[str, Any]) -> "Classifier":
+        kind = CLASSIFIERS[parts["classifier"]]
+        return kind({name: parts[f"classifier/{name}"] for name in ("spread", *kind.axes)})
 
     @property
     def feature_count(self) -> int:

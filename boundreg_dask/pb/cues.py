@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -24,6 +24,7 @@ _HALF_OCTAVES = (1, 2**0.5, 2)
 _SHORT_NAMES = {"energy": "oe", "texture": "tg", "brightness": "bg", "colour": "cg"}
 _BINS, _LEAK = 24, 0.6  # of the histograms of brightness and colour
 _WIDEST_WINDOW = 3  # times its signal's scale
+_TABLES = ("textons", "windows", "epsilons")
 
 
 class Signal(NamedTuple):
@@ -126,6 +127,16 @@ class Cues:
         sound = (self.windows >= SMALLEST_WINDOW) & (self.windows <= _WIDEST_WINDOW * scales + SMALLEST_WINDOW)
         if not (sound & (self.epsilons > 0) & np.isfinite(self.epsilons)).all():
             raise ValueError("the localisation is out of range")
+
+    def parts(self) -> dict[str, Any]:
+        return {
+            "cues": self.recipe.model_dump(mode="json"),
+            **{f"cues/{name}": getattr(self, name) for name in _TABLES},
+        }
+
+    @classmethod
+    def from_parts(cls, parts: Mapping[str, Any]) -> Cues:
+        return cls(Recipe.model_validate(parts["cues"]), *(parts[f"cues/{name}"] for name in _TABLES))
 
     def at_diagonal(self, diagonal: float) -> Cues:
         """The same features of an image that is so much larger or smaller."""

@@ -11,10 +11,8 @@ import numpy as np
 import xarray
 from dask.tokenize import tokenize
 
-from boundreg_dask.autocontext.deep_bank import Placing
 from boundreg_dask.crests.surface import HeldScores
 from boundreg_dask.errors import InputError
-from boundreg_dask.filters.oriented_filters import ANGLES
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window
 from boundreg_dask.imagery.arrays.lazy import tiled_array
@@ -26,7 +24,7 @@ from boundreg_dask.model.model import Model
 from boundreg_dask.model.scale_zones import zone_margin, zoned_scores
 from boundreg_dask.model.tile_scores import score_tile, tile_input
 from boundreg_dask.parallel.workers import Workers, job
-from boundreg_dask.pb.tiles import oriented_features, oriented_pb
+from boundreg_dask.pb.scorer import Pb
 from boundreg_dask.pipeline.network import Network, scene_edges
 from boundreg_dask.pipeline.retracing import TraceOptions, stored_part
 from boundreg_dask.pipeline.scene import Scene, scene_for, tell
@@ -55,29 +53,29 @@ def lazy_scores(model: Model, source: Source, tile_size: int | None, stages: boo
     return dataset.assign_attrs(boundreg={"image": image, "model": {"resolution": about.resolution}})
 
 
-def lazy_planes(model: Model, source: Source, tile_size: int | None, stretch: bool) -> xarray.DataArray:
-    scene, names = _scene(model, source), model.planes.names
-    planes = _tiles(_planes, model, scene, tile_size, stretch, len(names), "uint8")
-    return xarray.DataArray(planes, {**grid_coordinates(scene.working), "plane": names}, ("plane", "y", "x"), "planes")
+def lazy_features(model: Model, source: Source, tile_size: int | None, stretch: bool) -> xarray.DataArray:
+    scorer = model.scorer
+    lazy = _lazy_layers("features", scorer.feature_axes, scorer.feature_dtype, model, source, tile_size, stretch)
+    return lazy.rename(scorer.feature_name)
 
 
-def lazy_oriented(
-    model: Model, source: Source, tile_size: int | None, stretch: bool, features: bool = False
-) -> xarray.DataArray:
-    """Pb at each orientation or, with `features`, what its classifier reads there."""
-    if not model.pb:
+def lazy_oriented(model: Model, source: Source, tile_size: int | None, stretch: bool) -> xarray.DataArray:
+    if not isinstance(model.scorer, Pb):
         raise InputError('Only a Pb model has orientations. Use load("pb"), or fit BoundaryDetector("pb").')
-    scene = _scene(model, source)
-    axes: dict[str, Any] = {"orientation": np.degrees(ANGLES).round()}
-    axes |= {"feature": model.pb.cues.recipe.names} if features else {}
-    shape = [len(values) for values in axes.values()]
-    planes = _tiles(
-        partial(_oriented, features=features), model, scene, tile_size, stretch, math.prod(shape), "float32"
-    )
-    coordinates, name = {**grid_coordinates(scene.working), **axes}, "features" if features else "pb"
-    oriented = xarray.DataArray(planes.reshape(*shape, *planes.shape[1:]), coordinates, (*axes, "y", "x"), name)
-    oriented.encoding["grid_mapping"] = "spatial_ref"
-    return oriented
+    axes = {"orientation": model.scorer.feature_axes["orientation"]}
+    return _lazy_layers("oriented", axes, "float32", model, source, tile_size, stretch).rename("pb")
+
+
+def _lazy_layers(
+    method: str, axes: dict[str, Any], dtype: str, model: Model, source: Source, tile_size: int | None, stretch: bool
+) -> xarray.DataArray:
+    """What a method of the scorer gives, with these labels on its axes before y and x."""
+    scene, shape = _scene(model, source), [len(labels) for labels in axes.values()]
+    layers = _tiles(partial(_layers, method=method), model, scene, tile_size, stretch, math.prod(shape), dtype)
+    coordinates = {**grid_coordinates(scene.working), **axes}
+    lazy = xarray.DataArray(layers.reshape(*shape, *layers.shape[1:]), coordinates, (*axes, "y", "x"))
+    lazy.encoding["grid_mapping"] = "spatial_ref"
+    return lazy
 
 
 def _scene(model: Model, source: Source) -> Scene:
@@ -143,16 +141,8 @@ def _scores(core: Window, model: Model, image: BaseImage, scaling: Levels, names
     return np.where(scores == MASKED, np.float32("nan"), scores / np.float32(FULL))
 
 
-def _planes(core: Window, model: Model, image: BaseImage, scaling: Levels) -> np.ndarray:
-    around = core.grow(model.planes.reach).scale(2)
-    place = Placing(around[:2], image.extent.ranges)
-    return np.stack(model.planes.of_image(*_reader(image, scaling).mirrored(around), place).planes)
-
-
-def _oriented(core: Window, model: Model, image: BaseImage, scaling: Levels, features: bool) -> np.ndarray:
-    assert model.pb is not None
-    reader = _reader(image, scaling)
-    return oriented_features(model.pb.cues, reader, core) if features else oriented_pb(model.pb, reader, core)
+def _layers(core: Window, model: Model, image: BaseImage, scaling: Levels, method: str) -> np.ndarray:
+    return getattr(model.scorer, method)(_reader(image, scaling), core)
 
 
 def trace_scores(scores: xarray.Dataset, model: Model, options: TraceOptions, workers: Workers) -> Network:

@@ -204,7 +204,7 @@ class SceneRun:
     def _write_regions(self, model: Model, store: ScoreStore, record: dict[str, Any], workers: Workers) -> None:
         scene, about = self.scene, model.description
         blocks, threshold = _blocks(scene, REGION_BLOCK, 0.5), border_threshold(about, self.options.threshold)
-        regions = find_regions(store, blocks, threshold, model.interior is not None, workers)
+        regions = find_regions(store, blocks, threshold, model.scorer.has_interior, workers)
         image = Area(shapely.box(0, 0, *scene.limit))
         tables = region_tables(regions, scene.working, (image & scene.base_area).scaled(0.5, 0.5))
         write_geopackage(self.space.staged / "regions.gpkg", tables, scene.grid.crs, record)

@@ -93,10 +93,4 @@ def disk_bytes(model: Model, scene: Scene, options: RunOptions) -> tuple[float, 
 def core_seconds(model: Model, scene: Scene) -> float:
     """A rough estimate, from nanoseconds measured on one core of an AMD Zen 5."""
     pixels = occupied_pixels(scene, scene.scored_input)
-    if model.pb:
-        return (30 * pixels + 90 * len(model.pb.cues.windows) * pixels / math.prod(scene.scale)) * 1e-9
-    trees = sum(15 + len(stage.forest.steps) * 2**stage.forest.depth / 130 for stage in model.stages) / 4
-    trees = trees * (0.3 if model.description.sparse else 1) + len(model.planes.names) / 4
-    trees += model.planes.deep.products / 220 if model.planes.deep else 0
-    trees *= sum(layer.factor**-2 for layer in model.layers) / len(model.chains)
-    return (30 * pixels + (25 + 1.1 * trees) * pixels / math.prod(scene.scale)) * 1e-9
+    return (30 + model.scorer.nanoseconds / math.prod(scene.scale)) * pixels * 1e-9

@@ -19,7 +19,6 @@ from boundreg_dask.model.scale_zones import zone_margin, zoned_scores
 from boundreg_dask.model.tile_scores import score_tile, tile_input
 from boundreg_dask.parallel.plan import Plan, TileCost
 from boundreg_dask.parallel.workers import Workers, job
-from boundreg_dask.pb.tiles import block_bytes
 from boundreg_dask.pipeline.scene import Scene
 from boundreg_dask.report.preview import Preview, PreviewGrid
 from boundreg_dask.storage.paths import write_whole
@@ -33,15 +32,10 @@ def tile_cost(model: Model, scene: Scene) -> TileCost:
     resampled = max(scene.scale) > 1 or values > 1
     reading = min(scene.grid.window.size, READ_SIDE**2) * ((len(scene.source.bands) + bands) * values + 6) * resampled
     exporting = (25 + 4 * len(layers)) * min(scene.base.window.size, 2300**2)
-    finest = min(layer.factor for layer in layers)
-    per_pixel = (64 + 16 * bands + 3 * model.planes.count(with_context=True)) / min(finest, 1) ** 2 + 20 * (
-        len(layers) - 1
-    )
+    per_pixel, scratch = model.scorer.memory(bands, scene.scored)
     if model.description.normalised:
         per_pixel += 5 * bands * (1 if values == 1 else 4)
-    per_pixel += 4 * model.planes.deep.scratch_bytes if model.planes.deep else 0
-    cues = block_bytes(model.pb, scene.scored) if model.pb else 0
-    return TileCost(model.halo, per_pixel, max(reading, exporting, cues), 2 * float(np.mean(scene.scale)))
+    return TileCost(model.halo, per_pixel, max(reading, exporting, scratch), 2 * float(np.mean(scene.scale)))
 
 
 def stored_arrays(model: Model, all_stages: bool) -> dict[str, dict[str, int]]:
@@ -49,7 +43,7 @@ def stored_arrays(model: Model, all_stages: bool) -> dict[str, dict[str, int]]:
     arrays = {"score": {"radius": len(model.layers)}}
     if all_stages:
         arrays["stages"] = {"stage": model.stage_count, "radius": len(model.layers)}
-    return arrays | ({"interior": {}} if model.interior else {})
+    return arrays | ({"interior": {}} if model.scorer.has_interior else {})
 
 
 def occupied(

@@ -1,6 +1,7 @@
 """A step of training that is not done again once its result is in the work folder."""
 
 from collections.abc import Callable
+from typing import Any
 
 from upath import UPath
 
@@ -8,9 +9,9 @@ from boundreg_dask.errors import InputError
 from boundreg_dask.model.model_file import DAMAGE, Parts
 
 
-def checkpointed(path: UPath, make: Callable[[], Parts]) -> Parts:
+def checkpointed(path: UPath, make: Callable[[], dict[str, Any]]) -> Parts:
     if not path.exists():
-        make().write(path)
+        Parts(make()).write(path)
     try:
         return Parts.read(path)
     except DAMAGE as error:

@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from boundreg_dask.autocontext.planes import PlaneKind
+from boundreg_dask.autocontext.stages import MAX_STAGES
 from boundreg_dask.errors import InputError
 from boundreg_dask.filters.stencil import STENCILS
 from boundreg_dask.forest.tables import MAX_DEPTH
-from boundreg_dask.model.model import MAX_STAGES, Radius
+from boundreg_dask.model.model import Radius
 from boundreg_dask.training.common_settings import CommonSettings
 
 

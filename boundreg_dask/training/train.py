@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 from upath import UPath
 
 from boundreg_dask.autocontext.deep_bank import DeepBank
-from boundreg_dask.autocontext.planes import Planes
-from boundreg_dask.autocontext.stages import Layout
+from boundreg_dask.autocontext.scorer import AutoContext
+from boundreg_dask.autocontext.stages import Layout, make_layers
 from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.errors import InputError
 from boundreg_dask.filters.stencil import STENCILS, reach_of
 from boundreg_dask.imagery.base.radiometry import Normalisation, Radiometry
-from boundreg_dask.model.model import Description, Model, make_layers
+from boundreg_dask.model.model import Description, Model
 from boundreg_dask.model.model_file import digest
 from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.report.training_report import Miss
@@ -45,7 +45,7 @@ def train(data: TrainingSet, work_dir: UPath, workers: Workers, bank: DeepBank |
         if isinstance(settings, PbSettings):
             return _train_pb(data, settings, tiles, radiometry, folder, workers)
         trainer = _trainer(data, settings, tiles, folder, workers, bank)
-        before = {"start": {"digest": digest(start), **trainer.measure_start()}} if start else {}
+        before = {"start": {"digest": digest(start), **trainer.measure_start(start)}} if start else {}
         chains = tuple(zip(*(trainer.stage(index) for index in range(settings.stages)), strict=True))
         combiners = trainer.combiners() if trainer.combines else ()
         interior = trainer.interior()
@@ -66,7 +66,8 @@ def train(data: TrainingSet, work_dir: UPath, workers: Workers, bank: DeepBank |
         radii=tuple(layer.radius for layer in trainer.layers) if settings.radii else (),
         training=record,
     )
-    return Trained(Model(description, trainer.layout.planes, chains, combiners, interior, tracer), misses)
+    scorer = AutoContext(description, trainer.layout.planes, chains, combiners, interior)
+    return Trained(Model(description, scorer, tracer), misses)
 
 
 def tune(data: TrainingSet, grid: Mapping[str, Sequence[Any]], stage: int, work_dir: UPath, workers: Workers) -> Any:
@@ -107,7 +108,9 @@ def _trainer(
     bank: DeepBank | None = None,
 ) -> Trainer:
     if data.start:
-        return Trainer(tiles, settings, data.start.layout, data.start.layers, folder, workers, data.start)
+        start = data.start.scorer
+        assert isinstance(start, AutoContext)
+        return Trainer(tiles, settings, start.layout, start.layers, folder, workers, start)
     layers = make_layers(settings.radii, radii_to_score(tiles, settings))
     planes = learn_planes(tiles, data.bands, settings, folder.parent, data.identity() + code_version(), workers)
     if "pb" in settings.planes:
@@ -147,7 +150,7 @@ def _train_pb(
         radii=(),
         training=_record(settings, tiles, 0, [figures]),
     )
-    return Trained(Model(description, Planes(data.bands), (), pb=pb), misses)
+    return Trained(Model(description, pb), misses)
 
 
 def _shared_description(

@@ -13,10 +13,10 @@ from PIL import Image
 from scipy import ndimage
 
 from boundreg_dask import InputError
+from boundreg_dask.autocontext.stages import Layer
 from boundreg_dask.imagery.images import open_sources
 from boundreg_dask.labels.label_files import pair_labels
 from boundreg_dask.labels.labels import UNLABELLED
-from boundreg_dask.model.model import Layer
 from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.storage.paths import locate
 from boundreg_dask.training.autocontext.lessons import LinesLesson, View

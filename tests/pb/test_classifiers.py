@@ -7,9 +7,9 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from boundreg_dask import InputError
-from boundreg_dask.model.model_file import Parts, classifier_of, classifier_parts
+from boundreg_dask.model.model_file import Parts
 from boundreg_dask.parallel.workers import Workers
-from boundreg_dask.pb.classifiers import CLASSIFIERS, Logistic, Tree
+from boundreg_dask.pb.classifiers import CLASSIFIERS, Classifier, Logistic, Tree
 from boundreg_dask.training.pb import classifier_fitting
 from boundreg_dask.training.pb.classifier_fitting import fit_classifier, fit_scaled
 
@@ -32,9 +32,9 @@ def test_the_saved_arrays_predict_as_the_library_does_and_near_the_truth(name, m
     monkeypatch.setattr(classifier_fitting, "_PLATT_ROWS", 4000)
     monkeypatch.setattr(classifier_fitting, "_CELL_ROWS", 3000)
     fitted = fit_scaled(name, *lazily(*gated(12_000, 0)[:2]), 0, Workers())
-    saved = classifier_parts(CLASSIFIERS[name]({"spread": np.ones(3), **fitted.arrays})).packed()
+    saved = Parts(CLASSIFIERS[name]({"spread": np.ones(3), **fitted.arrays}).parts()).packed()
     rows, _, chances = gated(1500, 1)
-    classifier = classifier_of(Parts.unpacked(io.BytesIO(saved)))
+    classifier = Classifier.from_parts(Parts.unpacked(io.BytesIO(saved)))
     found = classifier.probability(rows.T)
     np.testing.assert_allclose(found, fitted.probability(rows), atol=2e-4)
     np.testing.assert_array_equal(classifier.probability(rows[7:20].T), found[7:20])

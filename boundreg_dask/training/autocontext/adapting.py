@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from boundreg_dask.autocontext.scorer import AutoContext
 from boundreg_dask.errors import InputError
 from boundreg_dask.model.model import Model
 from boundreg_dask.training.settings import Settings
@@ -27,21 +28,21 @@ _FREE = {*_GENTLE, "busy", "spur", "speck", "region_share", "seed", "origin", "t
 
 def adapting_settings(start: Model, task: str | None, preset: str, changes: Mapping[str, Any]) -> Settings:
     """The model's own settings where the new trees must match its old ones."""
-    about = start.description
-    if start.pb:
+    about, scorer = start.description, start.scorer
+    if not isinstance(scorer, AutoContext):
         raise InputError("A Pb model has no trees to add to. Train one afresh with --preset pb.")
     if task not in (None, about.task):
         raise InputError(f"The model to start from finds {about.task}, and not {task}. Start from another, or afresh.")
     if preset != "default":
         raise InputError("A preset does not go with a model to start from, which brings its own settings.")
-    first = start.stages[0]
+    first = scorer.stages[0]
     own = about.training.get("settings", {}) | {
         **about.model_dump(include={"task", "resolution", "photographs", "steered", "gate", "sparse"}),
         "stages": start.stage_count,
         "depth": first.forest.depth,
         "points": len(first.features.points),
         "radii": about.trained_radii,
-        "combine": bool(start.combiners),
+        "combine": bool(scorer.combiners),
         "normalise": about.normalised,
     }
     gentle = _GENTLE | ({"pairs": 0} if first.features.plain else {})

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -11,10 +12,9 @@ from upath import UPath
 
 from boundreg_dask.autocontext.filter_banks import FilterBank, channels, smoothed, spacing_reach
 from boundreg_dask.autocontext.planes import Planes
-from boundreg_dask.autocontext.stages import Layout
+from boundreg_dask.autocontext.stages import SINGLE_SCALE, Layout
+from boundreg_dask.autocontext.stored import bank_parts, banks_of
 from boundreg_dask.filters.measures import MEASURES_REACH, colour_count, measure
-from boundreg_dask.model.model import Layer
-from boundreg_dask.model.model_file import Parts
 from boundreg_dask.parallel.workers import Workers, job
 from boundreg_dask.training.autocontext.lessons import LinesLesson, View
 from boundreg_dask.training.autocontext.sparse_coding import SIZE, learn_filters, separate
@@ -50,7 +50,7 @@ def learn_planes(
     depends = settings.model_dump_json(include=_FILTER_SETTINGS) + data_key
     checkpoint = folder / f"filters-{hashlib.sha256(depends.encode()).hexdigest()[:16]}.zip"
 
-    def learn() -> Parts:
+    def learn() -> dict[str, Any]:
         shares = _shares(bands, settings)
         richest = sorted(tiles, key=lambda tile: -sum(tile.contents.lines))[: 2 * _TILES : 1 + (len(tiles) > _TILES)]
         count = -(-_PATCHES // len(richest))
@@ -68,9 +68,9 @@ def learn_planes(
         with threadpool_limits(1):  # the products are small, and BLAS threads stall when a core is busy
             banks, errors = zip(*workers.run(jobs, len(shares), "learning filters"), strict=True)
         log.info("Separable filters give the learned ones' responses to within %.1f%%.", 100 * max(errors))
-        return Parts({}, banks=banks)
+        return bank_parts(banks)
 
-    *image_banks, context_bank = checkpointed(checkpoint, learn).banks
+    *image_banks, context_bank = banks_of(checkpointed(checkpoint, learn))
     return Planes(bands, settings.planes, settings.luv, tuple(image_banks), context_bank)
 
 
@@ -93,7 +93,7 @@ def _patches(
     """Patches of each kind, around labelled lines."""
     example, window, random = tile.example, tile.window, np.random.default_rng([settings.seed, seed])
     regressed = settings.model_copy(update={"loss": "l2"})
-    view = View(example, window, Layer(0, 0, 1), 0, ())
+    view = View(example, window, SINGLE_SCALE, 0, ())
     target = LinesLesson(regressed, Layout(Planes(("grey",)), 0, False, True, 0, False), 0).targets(view)[0]
     margin = max(spacing * _PATCH // 2 + spacing_reach(spacing) for _, spacing in kinds)
     sources = channels(measure(*example.image.mirrored(window.grow(margin + MEASURES_REACH).scale(2))), settings.luv)

@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boundreg_dask.autocontext.stages import Layout
+from boundreg_dask.autocontext.stages import Layer, Layout
 from boundreg_dask.autocontext.tile_features import Probes, TileFeatures, base_window, layer_probes
 from boundreg_dask.filters.measures import coverage
 from boundreg_dask.filters.smoothing import trim
 from boundreg_dask.geometry.windows import Window, mirror
 from boundreg_dask.imagery.base.rescaling import layer_extent, layer_window, to_working_grid
 from boundreg_dask.labels.labels import UNLABELLED
-from boundreg_dask.model.model import Layer
 from boundreg_dask.training.data.examples import Example
 from boundreg_dask.training.data.jitter import JITTER_REACH, jittered
 from boundreg_dask.training.data.target import distance_target, truth_window

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 from upath import UPath
 
-from boundreg_dask.autocontext.stages import Layout, Stage
+from boundreg_dask.autocontext.scorer import AutoContext
+from boundreg_dask.autocontext.stages import SINGLE_SCALE, Layer, Layout, Stage
+from boundreg_dask.autocontext.stored import stage_parts, stages_of
 from boundreg_dask.imagery.base.rescaling import layer_extent
-from boundreg_dask.model.model import Layer, Model
-from boundreg_dask.model.model_file import Parts
+from boundreg_dask.model.model import Model
 from boundreg_dask.parallel.workers import Workers, job
 from boundreg_dask.storage.paths import write_whole
-from boundreg_dask.training.autocontext.fitting import fit_lesson, lesson_samples
+from boundreg_dask.training.autocontext.fitting import Fitted, fit_lesson, lesson_samples
 from boundreg_dask.training.autocontext.lessons import (
     CombiningLesson,
     InteriorLesson,
@@ -33,7 +34,6 @@ from boundreg_dask.training.settings import Settings
 
 log = logging.getLogger(__name__)
 _WANTED_PIXELS = 96_000_000  # labelled base pixels, copies included, beyond which more copies add nothing
-_WHOLE = Layer(0.0, 0, 1.0)
 
 
 class Trainer:
@@ -45,7 +45,7 @@ class Trainer:
         layers: list[Layer],
         folder: UPath,
         workers: Workers,
-        start: Model | None = None,
+        start: AutoContext | None = None,
     ) -> None:
         self.tiles, self.settings, self.layout, self.layers = tiles, settings, layout, layers
         self.folder, self.workers, self.start = folder, workers, start
@@ -62,21 +62,20 @@ class Trainer:
         self.latest: list[ScoreMap] = []
         self._counts: dict[Any, np.ndarray] = {}
 
-    def measure_start(self) -> dict[str, Any]:
+    def measure_start(self, start: Model) -> dict[str, Any]:
         """How the model to adapt does on these labels as it stands, at its own threshold."""
-        assert self.start is not None
-        output, shared = ScoreMap("start", _WHOLE), self.workers.share(self.start)
+        output, shared = ScoreMap("start", SINGLE_SCALE), self.workers.share(start)
         checks = self.validator.checks([output])
         examples = dict.fromkeys(check.example for check in checks)
         makers = [job(one.create_scores, regions={output.name(0): one.region}) for one in examples]
         self.workers.run(makers, len(makers), None)
-        views = [view for view in self._views([_WHOLE], 0) if view.example in examples]
+        views = [view for view in self._views([SINGLE_SCALE], 0) if view.example in examples]
         self.workers.run(
             (job(store_model_scores, model=shared, view=view, output=output) for view in views),
             len(views),
             "scoring the start",
         )
-        figures = self.validator.measure_at([output], self.start.description.lines.threshold)
+        figures = self.validator.measure_at([output], start.description.lines.threshold)
         log.info("The model to start from: F %.3f on these labels.", figures["f"])
         return figures
 
@@ -113,8 +112,8 @@ class Trainer:
         }
         settings = self.settings.model_copy(update=lighter | {"samples": self.settings.samples // 3, "refresh": 0})
         earlier = self.start.combiners if self.start else ()
-        fitted = self._fit("combiners", lesson, [_WHOLE], settings, self.fits, "combining radii", earlier)
-        self._check("combiners", lesson, [[_WHOLE]], [fitted], True, "combining radii")
+        fitted = self._fit("combiners", lesson, [SINGLE_SCALE], settings, self.fits, "combining radii", earlier)
+        self._check("combiners", lesson, [[SINGLE_SCALE]], [fitted], True, "combining radii")
         return tuple(fitted.stages[:: len(self.fits)])
 
     def interior(self) -> Stage | None:
@@ -125,7 +124,7 @@ class Trainer:
         lesson = InteriorLesson(self.settings, self.layout, self.settings.stages - 1)
         settings = self.settings.model_copy(update={"loss": "l2", "samples": self.settings.samples // 2})
         return self._fit(
-            "interior", lesson, [_WHOLE], settings, (None,), "class 0", [earlier] if earlier else []
+            "interior", lesson, [SINGLE_SCALE], settings, (None,), "class 0", [earlier] if earlier else []
         ).stages[0]
 
     def _views(self, layers: Sequence[Layer], copies: int) -> list[View]:
@@ -163,20 +162,21 @@ class Trainer:
         fits: tuple[bool | None, ...],
         label: str,
         earlier: Sequence[Stage],
-    ) -> Parts:
-        def fit() -> Parts:
+    ) -> Fitted:
+        def fit() -> dict[str, Any]:
             views, wanted = self._views(layers, self.copies), self._wanted(lesson, layers, settings.samples)
             stages, span = fit_lesson(lesson, views, wanted, settings, fits, self.workers, label, earlier)
-            return Parts({"workers": span}, stages)
+            return {"workers": span, **stage_parts(stages)}
 
-        return checkpointed(self.folder / f"{name}.zip", fit)
+        parts = checkpointed(self.folder / f"{name}.zip", fit)
+        return Fitted(stages_of(parts), parts["workers"])
 
     def _check(
         self,
         name: str,
         lesson: Lesson,
         groups: Sequence[Sequence[Layer]],
-        fitted: Sequence[Parts],
+        fitted: Sequence[Fitted],
         last: bool,
         label: str,
     ) -> None:
@@ -187,7 +187,7 @@ class Trainer:
             for layers, parts in zip(groups, fitted, strict=True):
                 self._score(lesson, layers, parts.stages, last, label)
             figures = self.validator.measure(self.latest, last, label) | {
-                "workers": min(parts.document["workers"] for parts in fitted)
+                "workers": min(parts.workers for parts in fitted)
             }
             write_whole(record, json.dumps(figures).encode())
         self.figures.append({"step": label} | json.loads(record.read_text()))

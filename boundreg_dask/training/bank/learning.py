@@ -2,13 +2,13 @@
 
 import io
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from upath import UPath
 
 from boundreg_dask.autocontext.deep_bank import DeepBank
-from boundreg_dask.model.model_file import Parts, deep_of, deep_parts
+from boundreg_dask.autocontext.stored import deep_of, deep_parts
 from boundreg_dask.parallel.workers import Workers, progress_bar
 from boundreg_dask.storage.paths import write_whole
 from boundreg_dask.training.bank.crops import Crops, load_place
@@ -42,7 +42,7 @@ def learn_banks(
     for number, sitting in enumerate(sittings):
         weights = folder / f"sitting{number}.pt"
 
-        def sit(sitting: Sitting = sitting, weights: UPath = weights, number: int = number) -> Parts:
+        def sit(sitting: Sitting = sitting, weights: UPath = weights, number: int = number) -> dict[str, Any]:
             crops = Crops([load_place(tiles) for tiles in sitting.places], light_bands, seed + number)
             with progress_bar(sitting.batches, sitting.name, workers.progress) as bar:
                 descend(network, crops, sitting.batches, _RATES[size], sitting.teacher, bar.update)

@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple
 from upath import UPath
 
 from boundreg_dask.autocontext.deep_bank import DeepBank
+from boundreg_dask.autocontext.scorer import AutoContext
 from boundreg_dask.errors import InputError
 from boundreg_dask.imagery.source import Source
 from boundreg_dask.model.model import Model
@@ -79,9 +80,10 @@ class BankRecipe:
             )
         if not first.settings.normalise or first.settings.radii or first.settings.task != "centerlines":
             raise InputError("A bank finds centerlines of one width, on normalised imagery. Drop the other settings.")
-        if teacher and not (teacher.planes.deep and teacher.description.bands == first.bands):
+        taught = teacher.scorer.planes.deep if teacher and isinstance(teacher.scorer, AutoContext) else None
+        if teacher and not (taught and teacher.description.bands == first.bands):
             raise InputError(f"A teacher must have a deep filter bank, and read {', '.join(first.bands)}.")
-        return cls(kept, aside, chosen, teacher.planes.deep if teacher else None)
+        return cls(kept, aside, chosen, taught)
 
     def train(self, work_dir: UPath, workers: Workers) -> Trained:
         from boundreg_dask.training.bank.network import IMAGENET_ORIGIN, IMAGENET_TERMS  # PyTorch is slow to import
@@ -100,8 +102,9 @@ class BankRecipe:
         changes: dict[str, Any] = {"training": about.training | {"bank": record}}
         if self.preset.size == "large":
             changes |= {"origin": f"{about.origin}; {IMAGENET_ORIGIN}", "terms": f"{about.terms}; {IMAGENET_TERMS}"}
-        planes = replace(model.planes, deep=banks[-1])
-        return Trained(replace(model, description=about.model_copy(update=changes), planes=planes), misses)
+        assert isinstance(model.scorer, AutoContext)
+        scorer = replace(model.scorer, planes=replace(model.scorer.planes, deep=banks[-1]))
+        return Trained(replace(model, description=about.model_copy(update=changes), scorer=scorer), misses)
 
     def _identity(self) -> str:
         """The trees' settings are left out, so that other trees can be tried on a bank that took an hour."""

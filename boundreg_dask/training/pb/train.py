@@ -11,13 +11,12 @@ import numpy as np
 from upath import UPath
 
 from boundreg_dask.autocontext.pb_planes import PB_RECIPE, PB_TEXTONS
+from boundreg_dask.autocontext.stages import SINGLE_SCALE
 from boundreg_dask.crests.settings import LineSettings
-from boundreg_dask.model.model import Layer
-from boundreg_dask.model.model_file import Parts, classifier_of, classifier_parts, cue_parts, cues_of
 from boundreg_dask.parallel.workers import Workers, job
+from boundreg_dask.pb.classifiers import Classifier
 from boundreg_dask.pb.cues import Cues
 from boundreg_dask.pb.scorer import Pb
-from boundreg_dask.pb.tiles import pb_scores
 from boundreg_dask.report.training_report import Miss
 from boundreg_dask.training.autocontext.lessons import ScoreMap
 from boundreg_dask.training.autocontext.validation import Validator
@@ -30,7 +29,7 @@ from boundreg_dask.training.pb.sampling import Sampler, Site, read_features
 from boundreg_dask.training.pb.settings import PbSettings
 
 log = logging.getLogger(__name__)
-_SCORES = ScoreMap("pb", Layer(0.0, 0, 1.0))
+_SCORES = ScoreMap("pb", SINGLE_SCALE)
 
 
 def make_sampler(data: TrainingSet, tiles: Sequence[Tile], settings: PbSettings, workers: Workers) -> Sampler:
@@ -49,21 +48,18 @@ def plane_textons(tiles: Sequence[Tile], seed: int, folder: UPath, workers: Work
     """The dictionary behind the regression detector's planes of the kind `pb`."""
     usual = PbSettings()
     sampler = Sampler([Site(tile) for tile in tiles], usual.samples, usual.label_reach, seed, workers)
-
-    def fit() -> Parts:
-        return Parts({}, arrays={"textons": fit_textons(PB_RECIPE, PB_TEXTONS, sampler)})
-
-    return checkpointed(folder / "textons.zip", fit).arrays["textons"]
+    parts = checkpointed(folder / "textons.zip", lambda: {"textons": fit_textons(PB_RECIPE, PB_TEXTONS, sampler)})
+    return parts["textons"]
 
 
 def fit_pb(settings: PbSettings, sampler: Sampler, folder: UPath) -> Pb:
-    cues = cues_of(checkpointed(folder / "cues.zip", lambda: cue_parts(fit_cues(settings, sampler))))
+    cues = Cues.from_parts(checkpointed(folder / "cues.zip", lambda: fit_cues(settings, sampler).parts()))
 
-    def fit() -> Parts:
+    def fit() -> dict[str, Any]:
         rows, labels = sampler.draw(partial(read_features, cues), "sampling")
-        return classifier_parts(fit_classifier(settings.classifier, rows, labels, settings.seed, sampler.workers))
+        return fit_classifier(settings.classifier, rows, labels, settings.seed, sampler.workers).parts()
 
-    return Pb(cues, classifier_of(checkpointed(folder / "classifier.zip", fit)))
+    return Pb(cues, Classifier.from_parts(checkpointed(folder / "classifier.zip", fit)))
 
 
 def validate_pb(pb: Pb, settings: PbSettings, sampler: Sampler) -> tuple[LineSettings, dict[str, Any], list[Miss]]:
@@ -81,5 +77,6 @@ def validate_pb(pb: Pb, settings: PbSettings, sampler: Sampler) -> tuple[LineSet
 
 def _store_scores(pb: Pb, site: Site) -> None:
     example, window, _ = site.tile
-    scores = pb_scores(pb.sized_for(site.photograph) if site.photograph else pb, example.image, window)
+    sized = pb.sized_for(site.photograph) if site.photograph else pb
+    scores = sized.score(example.image, window)["score"][0]
     example.write(_SCORES.name(0), window, scores, example.region)
