@@ -13,7 +13,6 @@ import numpy as np
 from skimage.filters import sato
 
 from boundreg_dask.autocontext.stages import Layer
-from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.crests.surface import BLOCK, HeldScores
 from boundreg_dask.evaluation.metrics import evaluate_results
 from boundreg_dask.filters.smoothing import halve
@@ -26,7 +25,7 @@ from boundreg_dask.pipeline.retracing import TraceOptions, trace_results
 from boundreg_dask.results.results import find_results
 from boundreg_dask.storage.paths import locate
 from boundreg_dask.storage.score_store import score_bytes
-from boundreg_dask.training.autocontext.lessons import ScoreMap
+from boundreg_dask.training.autocontext.problems import ScoreMap
 from boundreg_dask.training.autocontext.validation import Validator
 from boundreg_dask.training.data.dataset import TrainingSet
 from boundreg_dask.training.tracer.path_classifier import train_tracer
@@ -57,9 +56,7 @@ def prepared(folder, work):
 
 def validated(tiles, settings, measure):
     """A validator of these tiles with the measure stored as their score, and its figures."""
-    validator = Validator(
-        tiles, LineSettings(threshold=0.5, spur=settings.spur, speck=settings.speck), settings, WORKERS
-    )
+    validator = Validator(tiles, settings, WORKERS)
     for example in validator.examples:
         example.create_scores({SCORES[0].name(0): example.region})
         example.write(SCORES[0].name(0), example.region, tubularity(example, *measure), example.region)
@@ -73,7 +70,7 @@ def trace_tubularity(results, train, test, work):
     measure = max(product(CHANNELS, SIGMAS), key=lambda measure: validated(few, settings, measure)[1]["f"])
     validator, figures = validated(tiles, settings, measure)
     lines = validator.lines.at(figures["threshold"])
-    tracer, _ = train_tracer([check._replace(lines=lines) for check in validator.checks(SCORES)], 0, WORKERS)
+    tracer, _ = train_tracer([one._replace(lines=lines) for one in validator.validation_tiles(SCORES)], 0, WORKERS)
     examples = {tile.example.name: tile.example for tile in prepared(test, work / "test")[0]}
     for result in results:
         example, base = examples[result.folder.name], result.base

@@ -53,8 +53,10 @@ def train(data: TrainingSet, work_dir: UPath, workers: Workers, bank: DeepBank |
         misses = trainer.validator.worst_misses(trainer.latest, lines.threshold)
         tracer, tracing = None, None
         if settings.task == "centerlines":
-            checks = [check._replace(lines=lines) for check in trainer.validator.checks(trainer.latest)]
-            tracer, tracing = train_tracer(checks, settings.seed, workers, start.tracer if start else None)
+            validation_tiles = [
+                tile._replace(lines=lines) for tile in trainer.validator.validation_tiles(trainer.latest)
+            ]
+            tracer, tracing = train_tracer(validation_tiles, settings.seed, workers, start.tracer if start else None)
     record = _record(settings, tiles, trainer.copies, trainer.figures) | {"tracing": tracing} | before
     description = Description(
         **_shared_description(data, radiometry, lines),

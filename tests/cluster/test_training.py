@@ -13,7 +13,7 @@ from boundreg_dask.parallel.cluster import Cluster
 from boundreg_dask.parallel.workers import Workers, job
 from boundreg_dask.training.boosting import cluster_boosting
 from boundreg_dask.training.boosting.cluster_boosting import fit_on_cluster
-from boundreg_dask.training.boosting.local_boosting import Round, Samples, fit_here
+from boundreg_dask.training.boosting.local_boosting import BoostingRound, Samples, fit_here
 from boundreg_dask.training.settings import Settings
 from tests.support.cluster import wait_until
 from tests.support.drawing import paint, surface, write_raster
@@ -28,7 +28,9 @@ SMALL = [
 
 
 def on_cluster(jobs, width, settings, pair):
-    return fit_on_cluster(jobs, Round(settings, settings.trees, width, (None, False, True)), Cluster(pair.client), int)
+    return fit_on_cluster(
+        jobs, BoostingRound(settings, settings.trees, width, (None, False, True)), Cluster(pair.client), int
+    )
 
 
 def tile_maker():
@@ -64,7 +66,7 @@ def test_idle_workers_and_empty_tiles_and_a_team_that_grows_with_the_samples(pai
     forests, span = on_cluster(tiles(3000, 0, 0, 0), 2, SETTINGS, pair)
     assert_learned(forests)
     assert span == 2
-    many = Round(SETTINGS, SETTINGS.trees, 2, (None,))
+    many = BoostingRound(SETTINGS, SETTINGS.trees, 2, (None,))
     forests, span = fit_on_cluster(tiles(160_000, 0), many, Cluster(pair.client), int)
     pair.kill_workers(1)
     assert_learned(forests)
@@ -79,7 +81,7 @@ def test_two_fits_at_once_do_not_hang(pair):
 
 def test_fits_repeat_exactly_and_reach_their_depth(pair):
     for fit in (
-        lambda jobs, settings: fit_here(jobs, Round(settings, 12, 8, (None,)), Workers(2), int),
+        lambda jobs, settings: fit_here(jobs, BoostingRound(settings, 12, 8, (None,)), Workers(2), int),
         lambda jobs, settings: on_cluster(jobs, 8, settings, pair)[0],
     ):
         one, other = (
@@ -133,7 +135,7 @@ def test_a_fit_opens_no_port_and_outlives_its_process_and_cancels_only_its_own_t
 
 def test_a_fit_over_tls_equals_one_without(pair):
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
-    plan = Round(SETTINGS.model_copy(update={"loss": "exponential"}), 12, 8, (None,))
+    plan = BoostingRound(SETTINGS.model_copy(update={"loss": "exponential"}), 12, 8, (None,))
     with (
         distributed.LocalCluster(n_workers=2, processes=False, protocol="tls", security=True, **local) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,

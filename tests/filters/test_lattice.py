@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from boundreg_dask.filters.lattice import filled_in, lattice_around
-from boundreg_dask.training.autocontext.sampling import share_out
+from boundreg_dask.training.autocontext.sampling import allocate_samples
 
 PLACES = st.integers(0, 5), st.integers(0, 5), st.integers(1, 9), st.integers(1, 9)
 
@@ -28,7 +28,7 @@ def test_any_window_gets_the_whole_images_interpolation_from_the_points_that_it_
 
 def test_busy_tiles_give_more_samples_and_the_halves_stay_even():
     counts = np.array([[30_000, 70_000], [3000, 97_000], [0, 100_000]])
-    even, leaning = share_out(counts, 10_000, busy=0), share_out(counts, 10_000, busy=1)
+    even, leaning = allocate_samples(counts, 10_000, busy=0), allocate_samples(counts, 10_000, busy=1)
     assert np.allclose(even, 5000 * counts / counts.sum(axis=0))
     assert np.allclose(leaning.sum(axis=0), 5000)
     assert (leaning[0] > even[0]).all()

@@ -19,7 +19,7 @@ from boundreg_dask.labels.label_files import pair_labels
 from boundreg_dask.labels.labels import UNLABELLED
 from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.storage.paths import locate
-from boundreg_dask.training.autocontext.lessons import LinesLesson, View
+from boundreg_dask.training.autocontext.problems import SampleTile, StageProblem
 from boundreg_dask.training.data.dataset import TrainingSet
 from boundreg_dask.vectors.geometries import VectorQuery
 from tests.support.drawing import METRE_GRID, line, on_map, paint, surface, write_raster, write_vectors
@@ -49,8 +49,8 @@ def prepared(image, tmp_path_factory):
         example = data.prepare(locate(tmp_path_factory.mktemp("work")), Workers())[0][0].example
         if name == "truth":
             return example.read(name, example.base_region)[0]
-        view = View(example, example.region, Layer(0, 0, 1), 0, ())
-        target = LinesLesson(data.settings, None, 0).targets(view)[0]
+        view = SampleTile(example, example.region, Layer(0, 0, 1), 0, ())
+        target = StageProblem(data.settings, None, 0).targets(view)[0]
         return np.where(target < 0, 255, target * 254).round()
 
     return prepared

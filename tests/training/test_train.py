@@ -110,7 +110,7 @@ def test_boundaries_are_learned_from_region_numbers():
 def test_a_rerun_goes_on_from_the_last_stage_and_gives_the_same_model(ortho, countryside, tmp_path, monkeypatch):
     labels = write_vectors(tmp_path / "roads.gpkg", countryside.roads)
     succeed("train", ortho, labels, "-o", tmp_path / "clean.boundreg", *SMALL, "--workers", 1)
-    real, fits = trainer.fit_lesson, []
+    real, fits = trainer.fit_problem, []
 
     def second_fails(*arguments):
         fits.append(arguments[-1])
@@ -118,7 +118,7 @@ def test_a_rerun_goes_on_from_the_last_stage_and_gives_the_same_model(ortho, cou
             raise OSError(errno.ENOSPC, "No space left on device")
         return real(*arguments)
 
-    monkeypatch.setattr(trainer, "fit_lesson", second_fails)
+    monkeypatch.setattr(trainer, "fit_problem", second_fails)
     command = (
         "train",
         ortho,

@@ -16,7 +16,7 @@ from boundreg_dask.autocontext.stages import SINGLE_SCALE, Layout
 from boundreg_dask.autocontext.stored import bank_parts, banks_of
 from boundreg_dask.filters.measures import MEASURES_REACH, colour_count, measure
 from boundreg_dask.parallel.workers import Workers, job
-from boundreg_dask.training.autocontext.lessons import LinesLesson, View
+from boundreg_dask.training.autocontext.problems import SampleTile, StageProblem
 from boundreg_dask.training.autocontext.sparse_coding import SIZE, learn_filters, separate
 from boundreg_dask.training.checkpoints import checkpointed
 from boundreg_dask.training.data.examples import Tile
@@ -93,8 +93,8 @@ def _patches(
     """Patches of each kind, around labelled lines."""
     example, window, random = tile.example, tile.window, np.random.default_rng([settings.seed, seed])
     regressed = settings.model_copy(update={"loss": "l2"})
-    view = View(example, window, SINGLE_SCALE, 0, ())
-    target = LinesLesson(regressed, Layout(Planes(("grey",)), 0, False, True, 0, False), 0).targets(view)[0]
+    whole = SampleTile(example, window, SINGLE_SCALE, 0, ())
+    target = StageProblem(regressed, Layout(Planes(("grey",)), 0, False, True, 0, False), 0).targets(whole)[0]
     margin = max(spacing * _PATCH // 2 + spacing_reach(spacing) for _, spacing in kinds)
     sources = channels(measure(*example.image.mirrored(window.grow(margin + MEASURES_REACH).scale(2))), settings.luv)
     patches = []

@@ -1,4 +1,4 @@
-"""From a lesson to its forests: samples are drawn once, and the trees grow in rounds, each on features of its own."""
+"""From a problem to its forests: samples are drawn once, and the trees grow in rounds, each on its own features."""
 
 import math
 from collections.abc import Sequence
@@ -14,9 +14,9 @@ from boundreg_dask.filters.stencil import STENCILS, FeatureSet
 from boundreg_dask.forest.rows import predict_samples
 from boundreg_dask.forest.tables import Forest, chain_forests, feature_worth
 from boundreg_dask.parallel.workers import Workers, job, progress_bar
-from boundreg_dask.training.autocontext.lessons import Lesson, View
-from boundreg_dask.training.autocontext.sampling import Drawn, draw_samples
-from boundreg_dask.training.boosting.local_boosting import BYTES_PER_CELL, Round, Samples, fit_here
+from boundreg_dask.training.autocontext.problems import RegressionProblem, SampleTile
+from boundreg_dask.training.autocontext.sampling import TileSamples, draw_samples
+from boundreg_dask.training.boosting.local_boosting import BYTES_PER_CELL, BoostingRound, Samples, fit_here
 from boundreg_dask.training.settings import Settings
 
 _TRIAL_SAMPLES, _TRIAL_TREES, _TRIAL_SHARE = 100_000, 120, 0.08
@@ -27,9 +27,9 @@ class Fitted(NamedTuple):
     workers: int  # the fewest that a fit spanned
 
 
-def fit_lesson(
-    lesson: Lesson,
-    views: Sequence[View],
+def fit_problem(
+    problem: RegressionProblem,
+    tiles: Sequence[SampleTile],
     wanted: np.ndarray,
     settings: Settings,
     fits: tuple[bool | None, ...],
@@ -37,14 +37,14 @@ def fit_lesson(
     label: str,
     earlier: Sequence[Stage] = (),
 ) -> Fitted:
-    """`wanted` holds how many samples to draw from each view, near lines and away from them.
+    """`wanted` holds how many samples to draw from each tile, near lines and away from them.
 
     With an `earlier` stage for each output, the new trees are added to its own.
     """
     each = settings.refresh or settings.trees
     trees = [min(each, settings.trees - done) for done in range(0, settings.trees, each)]
-    rounds, drawn = _draw(lesson, views, wanted, len(trees), settings, workers, label, earlier)
-    outputs, stages, spans = len(lesson.outputs(views[0].layer)), [], []
+    rounds, drawn = _draw(problem, tiles, wanted, len(trees), settings, workers, label, earlier)
+    outputs, stages, spans = len(problem.outputs(tiles[0].layer)), [], []
     with progress_bar(outputs * len(fits) * settings.trees, f"{label}: fitting", workers.progress) as bar:
         for output in range(outputs):
             starts: list[Any] = [None] * len(drawn)
@@ -53,39 +53,39 @@ def fit_lesson(
             if earlier:
                 read, grown = [earlier[output].features, *read], [[earlier[output].forest] * len(fits)]
                 known = {"number": len(trees) + output, "forests": grown[0], "starts": None}
-                starts = workers.keep([job(_advance, drawn=tile, **known) for tile in drawn], None)
+                starts = workers.keep([job(_advance, drawn=part, **known) for part in drawn], None)
             for number, count in enumerate(trees):
                 seeded = settings.model_copy(update={"seed": settings.seed + number})
-                tiles = [
-                    {"drawn": tile, "number": number, "starts": start}
-                    for tile, start in zip(drawn, starts, strict=True)
+                inputs = [
+                    {"drawn": part, "number": number, "starts": start}
+                    for part, start in zip(drawn, starts, strict=True)
                 ]
-                plan = Round(seeded, count, len(rounds[number].table), fits, bool(grown))
-                columns = _best_columns(tiles, output, wanted.sum(), plan, workers)
-                jobs = [job(_samples, **tile, output=output, columns=columns) for tile in tiles]
+                plan = BoostingRound(seeded, count, len(rounds[number].table), fits, bool(grown))
+                columns = _best_columns(inputs, output, wanted.sum(), plan, workers)
+                jobs = [job(_samples, **part, output=output, columns=columns) for part in inputs]
                 forests, span = _fit(jobs, plan._replace(width=len(columns)), workers, bar.update)
                 grown.append([replace(forest, features=columns[forest.features]) for forest in forests])
                 spans.append(span)
                 if number + 1 < len(trees):
-                    starts = workers.keep([job(_advance, **tile, forests=grown[-1]) for tile in tiles], None)
+                    starts = workers.keep([job(_advance, **part, forests=grown[-1]) for part in inputs], None)
             stages += [_stage(read, own) for own in zip(*grown, strict=True)]
     return Fitted(stages, min(spans))
 
 
-def lesson_samples(
-    lesson: Lesson, views: Sequence[View], wanted: np.ndarray, settings: Settings, workers: Workers
+def problem_samples(
+    problem: RegressionProblem, tiles: Sequence[SampleTile], wanted: np.ndarray, settings: Settings, workers: Workers
 ) -> list[Any]:
     """A job for each tile's `Samples`, with the features that a first round of trees would get."""
-    (features,), drawn = _draw(lesson, views, wanted, 1, settings, workers, "tuning")
-    tiles = [{"drawn": tile, "number": 0, "starts": None} for tile in drawn]
-    plan = Round(settings, settings.trees, len(features.table), (None,))
-    columns = _best_columns(tiles, 0, wanted.sum(), plan, workers)
-    return [job(_samples, **tile, output=0, columns=columns) for tile in tiles]
+    (features,), drawn = _draw(problem, tiles, wanted, 1, settings, workers, "tuning")
+    inputs = [{"drawn": part, "number": 0, "starts": None} for part in drawn]
+    plan = BoostingRound(settings, settings.trees, len(features.table), (None,))
+    columns = _best_columns(inputs, 0, wanted.sum(), plan, workers)
+    return [job(_samples, **part, output=0, columns=columns) for part in inputs]
 
 
 def _draw(
-    lesson: Lesson,
-    views: Sequence[View],
+    problem: RegressionProblem,
+    tiles: Sequence[SampleTile],
     wanted: np.ndarray,
     count: int,
     settings: Settings,
@@ -94,14 +94,14 @@ def _draw(
     earlier: Sequence[Stage] = (),
 ) -> tuple[list[FeatureSet], list[Any]]:
     """The features of so many rounds and then of the `earlier` stages, and each tile's samples, left on the workers."""
-    random, points = np.random.default_rng([settings.seed, lesson.stage]), STENCILS[settings.points]
-    rounds = [draw_features(points, lesson.plane_count, settings.pairs, random, settings.probes) for _ in range(count)]
+    random, points = np.random.default_rng([settings.seed, problem.stage]), STENCILS[settings.points]
+    rounds = [draw_features(points, problem.plane_count, settings.pairs, random, settings.probes) for _ in range(count)]
     rounds += [stage.features for stage in earlier]
     if workers.client is None:
         _check_memory(wanted.sum(), [len(features.table) for features in rounds], settings, workers)
-    shared = {"lesson": workers.share(lesson), "rounds": workers.share(rounds)}
+    shared = {"problem": workers.share(problem), "rounds": workers.share(rounds)}
     jobs = [
-        job(draw_samples, view=view, wanted=own, **shared) for view, own in zip(views, wanted, strict=True) if own.any()
+        job(draw_samples, tile=tile, wanted=own, **shared) for tile, own in zip(tiles, wanted, strict=True) if own.any()
     ]
     return rounds, workers.keep(jobs, f"{label}: sampling")
 
@@ -114,7 +114,9 @@ def _stage(rounds: Sequence[FeatureSet], forests: Sequence[Forest]) -> Stage:
     return Stage(replace(features, table=features.table[used]), replace(forest, features=numbers.astype(np.int32)))
 
 
-def _best_columns(tiles: Sequence[dict[str, Any]], output: int, samples: float, plan: Round, workers: Workers) -> Any:
+def _best_columns(
+    inputs: Sequence[dict[str, Any]], output: int, samples: float, plan: BoostingRound, workers: Workers
+) -> Any:
     """The features that a quick fit on some of the samples finds most use for. Binning the rest would be dear."""
     columns, keep = np.arange(plan.width, dtype=np.int32), plan.settings.keep
     if not 0 < keep < plan.width:
@@ -123,7 +125,7 @@ def _best_columns(tiles: Sequence[dict[str, Any]], output: int, samples: float, 
     trial = plan._replace(
         settings=plan.settings.model_copy(update=quick), trees=min(plan.trees, _TRIAL_TREES), fits=plan.fits[:1]
     )
-    jobs = [job(_samples, **tile, output=output, columns=columns, step=_trial_step(samples)) for tile in tiles]
+    jobs = [job(_samples, **part, output=output, columns=columns, step=_trial_step(samples)) for part in inputs]
     (forest,), _ = _fit(jobs, trial, workers, lambda _: None)
     return np.sort(columns[np.argsort(-feature_worth(forest, plan.width), kind="stable")[:keep]])
 
@@ -143,7 +145,7 @@ def _check_memory(samples: float, widths: Sequence[int], settings: Settings, wor
         )
 
 
-def _fit(jobs: Sequence[Any], plan: Round, workers: Any, tick: Any) -> tuple[list[Forest], int]:
+def _fit(jobs: Sequence[Any], plan: BoostingRound, workers: Any, tick: Any) -> tuple[list[Forest], int]:
     if workers.client is None:
         return fit_here(jobs, plan, workers, tick), 1
     from boundreg_dask.training.boosting.cluster_boosting import fit_on_cluster  # distributed is slow to import
@@ -152,7 +154,7 @@ def _fit(jobs: Sequence[Any], plan: Round, workers: Any, tick: Any) -> tuple[lis
 
 
 def _samples(
-    drawn: Drawn, number: int, starts: np.ndarray | None, output: int, columns: np.ndarray, step: int = 1
+    drawn: TileSamples, number: int, starts: np.ndarray | None, output: int, columns: np.ndarray, step: int = 1
 ) -> Samples:
     starts = np.empty((len(drawn.folds), 0), np.float32) if starts is None else starts
     matrix = drawn.rounds[number][::step]
@@ -160,7 +162,7 @@ def _samples(
     return Samples(matrix, drawn.targets[::step, output], drawn.folds[::step], starts[::step])
 
 
-def _advance(drawn: Drawn, number: int, forests: Sequence[Forest], starts: np.ndarray | None) -> np.ndarray:
+def _advance(drawn: TileSamples, number: int, forests: Sequence[Forest], starts: np.ndarray | None) -> np.ndarray:
     """What each fit predicts for a tile's samples, with this round's trees added."""
     added = np.column_stack([predict_samples(drawn.rounds[number], forest) for forest in forests])
     return added if starts is None else starts + added

@@ -17,16 +17,16 @@ from boundreg_dask.imagery.base.rescaling import layer_extent
 from boundreg_dask.model.model import Model
 from boundreg_dask.parallel.workers import Workers, job
 from boundreg_dask.storage.paths import write_whole
-from boundreg_dask.training.autocontext.fitting import Fitted, fit_lesson, lesson_samples
-from boundreg_dask.training.autocontext.lessons import (
-    CombiningLesson,
-    InteriorLesson,
-    Lesson,
-    LinesLesson,
+from boundreg_dask.training.autocontext.fitting import Fitted, fit_problem, problem_samples
+from boundreg_dask.training.autocontext.problems import (
+    CombinerProblem,
+    InteriorProblem,
+    RegressionProblem,
+    SampleTile,
     ScoreMap,
-    View,
+    StageProblem,
 )
-from boundreg_dask.training.autocontext.sampling import count_pixels, share_out, store_model_scores, store_scores
+from boundreg_dask.training.autocontext.sampling import allocate_samples, count_pixels, store_model_scores, store_scores
 from boundreg_dask.training.autocontext.validation import Validator
 from boundreg_dask.training.checkpoints import checkpointed
 from boundreg_dask.training.data.examples import TILE, Tile
@@ -65,14 +65,14 @@ class Trainer:
     def measure_start(self, start: Model) -> dict[str, Any]:
         """How the model to adapt does on these labels as it stands, at its own threshold."""
         output, shared = ScoreMap("start", SINGLE_SCALE), self.workers.share(start)
-        checks = self.validator.checks([output])
-        examples = dict.fromkeys(check.example for check in checks)
+        validation_tiles = self.validator.validation_tiles([output])
+        examples = dict.fromkeys(tile.example for tile in validation_tiles)
         makers = [job(one.create_scores, regions={output.name(0): one.region}) for one in examples]
         self.workers.run(makers, len(makers), None)
-        views = [view for view in self._views([SINGLE_SCALE], 0) if view.example in examples]
+        tiles = [tile for tile in self._sample_tiles([SINGLE_SCALE], 0) if tile.example in examples]
         self.workers.run(
-            (job(store_model_scores, model=shared, view=view, output=output) for view in views),
-            len(views),
+            (job(store_model_scores, model=shared, tile=tile, output=output) for tile in tiles),
+            len(tiles),
             "scoring the start",
         )
         figures = self.validator.measure_at([output], start.description.lines.threshold)
@@ -81,30 +81,30 @@ class Trainer:
 
     def stage(self, index: int) -> list[Stage]:
         """One stage of every chain."""
-        label, lesson = f"stage {index + 1}/{self.settings.stages}", LinesLesson(self.settings, self.layout, index)
+        label, problem = f"stage {index + 1}/{self.settings.stages}", StageProblem(self.settings, self.layout, index)
         by_chain = [
             [layer for layer in self.layers if layer.chain == chain]
             for chain in range(max(1, len(self.settings.radii)))
         ]
         earlier = [[chain[index]] for chain in self.start.chains] if self.start else [[]] * len(by_chain)
         fitted = [
-            self._fit(f"stage{index}_chain{chain}", lesson, layers, self.settings, self.fits, label, earlier[chain])
+            self._fit(f"stage{index}_chain{chain}", problem, layers, self.settings, self.fits, label, earlier[chain])
             for chain, layers in enumerate(by_chain)
         ]
         last = index + 1 == self.settings.stages and not self.combines
-        self._check(f"stage{index}", lesson, by_chain, fitted, last, label)
+        self._validate(f"stage{index}", problem, by_chain, fitted, last, label)
         return [parts.stages[0] for parts in fitted]
 
     def samples(self, index: int) -> list[Any]:
         """Jobs for the samples of one stage of the first chain, once the stages before it are fitted."""
         for earlier in range(index):
             self.stage(earlier)
-        lesson, layers = LinesLesson(self.settings, self.layout, index), [one for one in self.layers if not one.chain]
-        views, wanted = self._views(layers, self.copies), self._wanted(lesson, layers, self.settings.samples)
-        return lesson_samples(lesson, views, wanted, self.settings, self.workers)
+        problem, layers = StageProblem(self.settings, self.layout, index), [one for one in self.layers if not one.chain]
+        tiles, wanted = self._sample_tiles(layers, self.copies), self._wanted(problem, layers, self.settings.samples)
+        return problem_samples(problem, tiles, wanted, self.settings, self.workers)
 
     def combiners(self) -> tuple[Stage, ...]:
-        lesson = CombiningLesson(self.settings, self.layout, self.settings.stages - 1, tuple(self.layers))
+        problem = CombinerProblem(self.settings, self.layout, self.settings.stages - 1, tuple(self.layers))
         # There is a forest for each radius, and each has only to tidy up.
         lighter = {
             "trees": max(1, self.settings.trees // 3),
@@ -112,8 +112,8 @@ class Trainer:
         }
         settings = self.settings.model_copy(update=lighter | {"samples": self.settings.samples // 3, "refresh": 0})
         earlier = self.start.combiners if self.start else ()
-        fitted = self._fit("combiners", lesson, [SINGLE_SCALE], settings, self.fits, "combining radii", earlier)
-        self._check("combiners", lesson, [[SINGLE_SCALE]], [fitted], True, "combining radii")
+        fitted = self._fit("combiners", problem, [SINGLE_SCALE], settings, self.fits, "combining radii", earlier)
+        self._validate("combiners", problem, [[SINGLE_SCALE]], [fitted], True, "combining radii")
         return tuple(fitted.stages[:: len(self.fits)])
 
     def interior(self) -> Stage | None:
@@ -121,19 +121,19 @@ class Trainer:
         earlier = self.start.interior if self.start else None
         if not 0 < sum(tile.contents.interior for tile in self.tiles) < 0.97 * self.labelled:
             return earlier
-        lesson = InteriorLesson(self.settings, self.layout, self.settings.stages - 1)
+        problem = InteriorProblem(self.settings, self.layout, self.settings.stages - 1)
         settings = self.settings.model_copy(update={"loss": "l2", "samples": self.settings.samples // 2})
         return self._fit(
-            "interior", lesson, [SINGLE_SCALE], settings, (None,), "class 0", [earlier] if earlier else []
+            "interior", problem, [SINGLE_SCALE], settings, (None,), "class 0", [earlier] if earlier else []
         ).stages[0]
 
-    def _views(self, layers: Sequence[Layer], copies: int) -> list[View]:
+    def _sample_tiles(self, layers: Sequence[Layer], copies: int) -> list[SampleTile]:
         """Each layer has a grid of its own, tiled wherever a prepared tile lies."""
         prepared: dict[Any, list[Any]] = {}
-        for tile in self.tiles:
-            prepared.setdefault(tile.example, []).append(tile.window)
+        for example, window, _ in self.tiles:
+            prepared.setdefault(example, []).append(window)
         return [
-            View(example, window, layer, copy, (self.settings.seed, number, copy))
+            SampleTile(example, window, layer, copy, (self.settings.seed, number, copy))
             for example, number in self.examples.items()
             for layer in layers
             for window in layer_extent(example.region, layer.factor).tiles(TILE)
@@ -141,22 +141,22 @@ class Trainer:
             for copy in range(copies + 1)
         ]
 
-    def _wanted(self, lesson: Lesson, layers: Sequence[Layer], samples: int) -> np.ndarray:
-        key = type(lesson), tuple(layers)
+    def _wanted(self, problem: RegressionProblem, layers: Sequence[Layer], samples: int) -> np.ndarray:
+        key = type(problem), tuple(layers)
         if key not in self._counts:
-            views, shared = self._views(layers, 0), self.workers.share(lesson)
+            tiles, shared = self._sample_tiles(layers, 0), self.workers.share(problem)
             self._counts[key] = np.array(
-                self.workers.run((job(count_pixels, lesson=shared, view=view) for view in views), len(views), None)
+                self.workers.run((job(count_pixels, problem=shared, tile=tile) for tile in tiles), len(tiles), None)
             )
         counts = np.repeat(self._counts[key], self.copies + 1, axis=0)
-        if isinstance(lesson, InteriorLesson):  # its score is a share of a region, so the classes keep their odds
+        if isinstance(problem, InteriorProblem):  # its score is a share of a region, so the classes keep their odds
             return counts * min(1, samples / max(counts.sum(), 1))
-        return share_out(counts, samples, self.settings.busy)
+        return allocate_samples(counts, samples, self.settings.busy)
 
     def _fit(
         self,
         name: str,
-        lesson: Lesson,
+        problem: RegressionProblem,
         layers: Sequence[Layer],
         settings: Settings,
         fits: tuple[bool | None, ...],
@@ -164,28 +164,28 @@ class Trainer:
         earlier: Sequence[Stage],
     ) -> Fitted:
         def fit() -> dict[str, Any]:
-            views, wanted = self._views(layers, self.copies), self._wanted(lesson, layers, settings.samples)
-            stages, span = fit_lesson(lesson, views, wanted, settings, fits, self.workers, label, earlier)
+            tiles, wanted = self._sample_tiles(layers, self.copies), self._wanted(problem, layers, settings.samples)
+            stages, span = fit_problem(problem, tiles, wanted, settings, fits, self.workers, label, earlier)
             return {"workers": span, **stage_parts(stages)}
 
         parts = checkpointed(self.folder / f"{name}.zip", fit)
         return Fitted(stages_of(parts), parts["workers"])
 
-    def _check(
+    def _validate(
         self,
         name: str,
-        lesson: Lesson,
+        problem: RegressionProblem,
         groups: Sequence[Sequence[Layer]],
         fitted: Sequence[Fitted],
         last: bool,
         label: str,
     ) -> None:
         """Store the out-of-fold scores of each group of layers, and measure them."""
-        self.latest = [output for layers in groups for layer in layers for output in lesson.outputs(layer)]
+        self.latest = [output for layers in groups for layer in layers for output in problem.outputs(layer)]
         record = self.folder / f"{name}.json"
         if not record.exists():
             for layers, parts in zip(groups, fitted, strict=True):
-                self._score(lesson, layers, parts.stages, last, label)
+                self._score(problem, layers, parts.stages, last, label)
             figures = self.validator.measure(self.latest, last, label) | {
                 "workers": min(parts.workers for parts in fitted)
             }
@@ -193,16 +193,22 @@ class Trainer:
         self.figures.append({"step": label} | json.loads(record.read_text()))
         log.info("%s: F %.3f on the labels set aside.", label.capitalize(), self.figures[-1]["f"])
 
-    def _score(self, lesson: Lesson, layers: Sequence[Layer], stages: Sequence[Stage], last: bool, label: str) -> None:
+    def _score(
+        self, problem: RegressionProblem, layers: Sequence[Layer], stages: Sequence[Stage], last: bool, label: str
+    ) -> None:
         copies, count = 0 if last else self.copies, len(self.fits)
-        views = [view for view in self._views(layers, copies) if not last or view.example in self.validator.examples]
-        outputs = [(output, copy) for layer in layers for output in lesson.outputs(layer) for copy in range(copies + 1)]
-        examples = dict.fromkeys(view.example for view in views)
+        tiles = [
+            tile for tile in self._sample_tiles(layers, copies) if not last or tile.example in self.validator.examples
+        ]
+        outputs = [
+            (output, copy) for layer in layers for output in problem.outputs(layer) for copy in range(copies + 1)
+        ]
+        examples = dict.fromkeys(tile.example for tile in tiles)
         makers = [
             job(one.create_scores, regions={output.name(copy): output.region(one) for output, copy in outputs})
             for one in examples
         ]
         self.workers.run(makers, len(makers), None)
         by_fold = [stages[first : first + count][-2:] for first in range(0, len(stages), count)]
-        shared = {"lesson": self.workers.share(lesson), "by_fold": self.workers.share(by_fold)}
-        self.workers.run((job(store_scores, view=view, **shared) for view in views), len(views), f"{label}: scoring")
+        shared = {"problem": self.workers.share(problem), "by_fold": self.workers.share(by_fold)}
+        self.workers.run((job(store_scores, tile=tile, **shared) for tile in tiles), len(tiles), f"{label}: scoring")

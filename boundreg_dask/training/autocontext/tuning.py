@@ -13,7 +13,7 @@ from sklearn.model_selection import PredefinedSplit
 from boundreg_dask.errors import InputError
 from boundreg_dask.forest.rows import predict_samples
 from boundreg_dask.parallel.workers import Workers, job
-from boundreg_dask.training.boosting.local_boosting import Round, Samples, check_enough, fit_samples
+from boundreg_dask.training.boosting.local_boosting import BoostingRound, Samples, check_enough, fit_samples
 from boundreg_dask.training.searching import grid_search
 from boundreg_dask.training.settings import Settings
 
@@ -28,7 +28,7 @@ class StageRegressor(RegressorMixin, BaseEstimator):
         self.l2, self.feature_share = l2, feature_share
 
     def fit(self, features: np.ndarray, targets: np.ndarray) -> Self:
-        plan = Round(Settings(**self.get_params()), self.trees, features.shape[1], (None,))
+        plan = BoostingRound(Settings(**self.get_params()), self.trees, features.shape[1], (None,))
         samples = Samples(features, targets, np.zeros(len(targets), bool), np.empty((len(targets), 0)))
         (self.forest_,) = fit_samples([samples], plan, 1, lambda _: None)
         return self

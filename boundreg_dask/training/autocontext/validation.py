@@ -16,7 +16,7 @@ from boundreg_dask.labels.labels import UNLABELLED
 from boundreg_dask.parallel.workers import Workers, job
 from boundreg_dask.report.training_report import Miss, miss_picture
 from boundreg_dask.storage.score_store import MASKED, score_bytes
-from boundreg_dask.training.autocontext.lessons import ScoreMap
+from boundreg_dask.training.autocontext.problems import ScoreMap
 from boundreg_dask.training.data.examples import TILE, Example, Tile
 from boundreg_dask.training.pb.settings import PbSettings
 from boundreg_dask.training.settings import Settings
@@ -26,7 +26,7 @@ FINE = np.array([0.06, 0.1, 0.14, 0.18, 0.22, 0.26, 0.3, 0.33, 0.36, 0.39, 0.42,
 MAX_TILES, MISSES, _MISS_SIDE = 40, 12, 256
 
 
-class Check(NamedTuple):
+class ValidationTile(NamedTuple):
     """What a task needs to set one tile's out-of-fold lines against its labels."""
 
     example: Example
@@ -37,7 +37,7 @@ class Check(NamedTuple):
     only_aside: bool  # the trees learned from the rest
 
 
-Placed = TypeVar("Placed", Tile, Check)
+Placed = TypeVar("Placed", Tile, ValidationTile)
 
 
 def spread(tiles: Sequence[Placed], count: int, photographs: bool = False) -> list[Placed]:
@@ -58,9 +58,11 @@ class Validator:
         self.lines = LineSettings(threshold=0.5, spur=settings.spur, speck=settings.speck, ridges=settings.ridges)
         self._settings, self._workers = settings, workers
 
-    def checks(self, scores: Sequence[ScoreMap]) -> list[Check]:
+    def validation_tiles(self, scores: Sequence[ScoreMap]) -> list[ValidationTile]:
         tolerance, only_aside = 8 if self._settings.photographs else 3, not self._settings.folds
-        return [Check(tile.example, tile.window, scores, self.lines, tolerance, only_aside) for tile in self._tiles]
+        return [
+            ValidationTile(tile.example, tile.window, scores, self.lines, tolerance, only_aside) for tile in self._tiles
+        ]
 
     def measure(self, scores: Sequence[ScoreMap], finely: bool, label: str) -> dict[str, Any]:
         """F, precision and recall at the best threshold, and the curve as (recall, precision)."""
@@ -76,12 +78,12 @@ class Validator:
         return best_rates(self._total_counts(scores, thresholds, None), thresholds)
 
     def _total_counts(self, scores: Sequence[ScoreMap], thresholds: np.ndarray, label: str | None) -> np.ndarray:
-        jobs = [job(_counts, check=check, thresholds=thresholds) for check in self.checks(scores)]
+        jobs = [job(_counts, tile=tile, thresholds=thresholds) for tile in self.validation_tiles(scores)]
         return np.sum(self._workers.run(jobs, len(jobs), label), axis=0)
 
     def worst_misses(self, scores: Sequence[ScoreMap], threshold: float) -> list[Miss]:
         count = -(-MISSES // len(self._tiles))
-        jobs = [job(_misses, check=check, threshold=threshold, count=count) for check in self.checks(scores)]
+        jobs = [job(_misses, tile=tile, threshold=threshold, count=count) for tile in self.validation_tiles(scores)]
         found = [miss for misses in self._workers.run(jobs, len(jobs), "finding misses") for miss in misses]
         return sorted(found, key=lambda miss: -miss.missed - miss.false)[:MISSES]
 
@@ -93,37 +95,35 @@ def held_scores(example: Example, scores: Sequence[ScoreMap], held: Window) -> H
     return HeldScores(best[None], held, example.region)
 
 
-def _matches(check: Check, thresholds: Any) -> list[Matches]:
-    example, block = check.example, check.window.scale(2)
+def _matches(tile: ValidationTile, thresholds: Any) -> list[Matches]:
+    example, block = tile.example, tile.window.scale(2)
     surface = Surface(
-        held_scores(example, check.scores, score_window(block, check.lines).clip(example.region)), block, check.lines
+        held_scores(example, tile.scores, score_window(block, tile.lines).clip(example.region)), block, tile.lines
     )
-    around = block.grow(check.tolerance + 1).clip(example.base_region)
+    around = block.grow(tile.tolerance + 1).clip(example.base_region)
     truth = example.read("truth", around).max(axis=0)
-    known = (
-        (truth != UNLABELLED) & example.image.read(around)[1] & (example.folds(around, 0.5) | (not check.only_aside))
-    )
+    known = (truth != UNLABELLED) & example.image.read(around)[1] & (example.folds(around, 0.5) | (not tile.only_aside))
     marks, matches = pixels_of((truth > 0) & known, around), []
     for threshold in thresholds:
         curves = surface.curves(threshold, example.base_region, Area())
         lines = draw(curves.points + 0.5 + surface.window.within(around)[:2], curves.chains.starts, around.shape)
-        matches.append(match(marks, pixels_of(lines & known, around), block, check.tolerance))
+        matches.append(match(marks, pixels_of(lines & known, around), block, tile.tolerance))
     return matches
 
 
-def _counts(check: Check, thresholds: np.ndarray) -> list[list[int]]:
-    return [matches.counts for matches in _matches(check, thresholds)]
+def _counts(tile: ValidationTile, thresholds: np.ndarray) -> list[list[int]]:
+    return [matches.counts for matches in _matches(tile, thresholds)]
 
 
-def _misses(check: Check, threshold: float, count: int) -> list[Miss]:
-    (matches,) = _matches(check, [threshold])
+def _misses(tile: ValidationTile, threshold: float, count: int) -> list[Miss]:
+    (matches,) = _matches(tile, [threshold])
     kinds = matches.found[matches.confirmed], matches.found[~matches.confirmed], matches.truth[~matches.recalled]
 
     def within(cell: Window) -> list[np.ndarray]:
         return [points[cell.holds(points)] - cell[:2] for points in kinds]
 
-    cells = sorted(check.window.scale(2).tiles(_MISS_SIDE), key=lambda cell: -sum(map(len, within(cell)[1:])))
-    example, misses = check.example, []
+    cells = sorted(tile.window.scale(2).tiles(_MISS_SIDE), key=lambda cell: -sum(map(len, within(cell)[1:])))
+    example, misses = tile.example, []
     for cell in cells[:count]:
         agreed, false, missed = within(cell)
         if len(false) + len(missed):

@@ -17,7 +17,7 @@ from boundreg_dask.forest.tables import Forest
 from boundreg_dask.parallel.cluster import POLL, USABLE_MEMORY, Cluster, patience
 from boundreg_dask.parallel.workers import job
 from boundreg_dask.training.boosting.fit_share import FitBroken, close_share, fit_share, open_share
-from boundreg_dask.training.boosting.local_boosting import BYTES_PER_CELL, Round, Samples, check_enough
+from boundreg_dask.training.boosting.local_boosting import BYTES_PER_CELL, BoostingRound, Samples, check_enough
 
 log = logging.getLogger(__name__)
 ATTEMPTS = 5
@@ -26,7 +26,7 @@ _ONE_FIT_AT_A_TIME = threading.Lock()  # two fits that each hold a worker that t
 
 
 def fit_on_cluster(
-    jobs: Sequence[Delayed], plan: Round, cluster: Cluster, tick: Callable[[int], Any]
+    jobs: Sequence[Delayed], plan: BoostingRound, cluster: Cluster, tick: Callable[[int], Any]
 ) -> tuple[list[Forest], int]:
     """The forests, and how many workers fitted them."""
     tiles = cluster.keep(jobs, None)
@@ -37,7 +37,7 @@ def fit_on_cluster(
         with _ONE_FIT_AT_A_TIME:
             team = _team(cluster, int(sizes.sum()), plan.width)[: sizes.sum(axis=0).min()]
             try:
-                forests = _fit(_deal(tiles, sizes, team, cluster.client), plan, team, cluster)
+                forests = _fit(_partition(tiles, sizes, team, cluster.client), plan, team, cluster)
             except FitBroken as broken:
                 cause = str(broken)
                 log.warning("A fit was lost (%s); fitting again.", cause)
@@ -67,7 +67,7 @@ def _team(cluster: Cluster, rows: int, width: int) -> list[str]:
     return sorted(workers)[: max(2, int(np.ceil(needed / room)), rows // ROWS_PER_WORKER)]
 
 
-def _deal(tiles: Sequence[Delayed], sizes: np.ndarray, team: list[str], client: Any) -> list[distributed.Future]:
+def _partition(tiles: Sequence[Delayed], sizes: np.ndarray, team: list[str], client: Any) -> list[distributed.Future]:
     """Each worker's samples, on that worker.
 
     The rows of each fold go round the team in turn: LightGBM takes each feature's bins from one worker's rows alone.
@@ -92,7 +92,7 @@ def _together(*parts: Samples) -> list[Samples]:
     return list(parts)
 
 
-def _fit(held: list[distributed.Future], plan: Round, team: list[str], cluster: Cluster) -> list[Forest]:
+def _fit(held: list[distributed.Future], plan: BoostingRound, team: list[str], cluster: Cluster) -> list[Forest]:
     """A worker's rank is its place in the team, so the fit repeats exactly."""
     client, fit, shares = cluster.client, uuid.uuid4().hex, []
     try:

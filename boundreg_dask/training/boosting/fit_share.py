@@ -17,7 +17,7 @@ from distributed.comm import Comm, connect
 from boundreg_dask.forest.tables import Forest
 from boundreg_dask.training import OPENMP
 from boundreg_dask.training.boosting import fit_process
-from boundreg_dask.training.boosting.local_boosting import Round, Samples
+from boundreg_dask.training.boosting.local_boosting import BoostingRound, Samples
 
 _OPERATION = "boundreg-fit-block"
 
@@ -55,7 +55,9 @@ def _receive(fit: str, receiver: int, sender: int, block: bytes) -> None:
         share.inboxes[sender].put(block)
 
 
-def fit_share(parts: list[Samples], plan: Round, fit: str, team: Sequence[str], patience: float) -> list[Forest]:
+def fit_share(
+    parts: list[Samples], plan: BoostingRound, fit: str, team: Sequence[str], patience: float
+) -> list[Forest]:
     """The task of each worker in the team. All return the same forests."""
     worker = distributed.get_worker()
     rank = team.index(worker.address)

@@ -34,7 +34,7 @@ class Samples(NamedTuple):
         return cls(*(np.concatenate(columns) for columns in zip(*parts, strict=True)))
 
 
-class Round(NamedTuple):
+class BoostingRound(NamedTuple):
     """One call of LightGBM for each of `fits`: None for all the samples, or the fold to learn from."""
 
     settings: Settings
@@ -81,7 +81,9 @@ def check_enough(in_each_fold: Any) -> None:
         )
 
 
-def fit_here(jobs: Sequence[Delayed], plan: Round, workers: Workers, tick: Callable[[int], Any]) -> list[Forest]:
+def fit_here(
+    jobs: Sequence[Delayed], plan: BoostingRound, workers: Workers, tick: Callable[[int], Any]
+) -> list[Forest]:
     """In this process. Nothing runs beside the fit: they would fight for cores."""
     parts = workers.run(jobs, len(jobs), None)
     check_enough(sum(np.bincount(part.folds, minlength=2) for part in parts))
@@ -89,7 +91,7 @@ def fit_here(jobs: Sequence[Delayed], plan: Round, workers: Workers, tick: Calla
 
 
 def fit_samples(
-    parts: list[Samples], plan: Round, threads: int, tick: Callable[[int], Any], machines: int = 1
+    parts: list[Samples], plan: BoostingRound, threads: int, tick: Callable[[int], Any], machines: int = 1
 ) -> list[Forest]:
     """It empties `parts`, to free their memory. With more `machines`, they are this one's share: see `join_network`."""
     os.environ.update({name: value for name, value in OPENMP.items() if name not in os.environ})

@@ -34,7 +34,7 @@ from boundreg_dask.pipeline.scene import Scene, overlapping, place_scene, tell
 from boundreg_dask.pipeline.scoring import scaled_image
 from boundreg_dask.storage.paths import require_space, write_whole
 from boundreg_dask.training.autocontext.adapting import adapting_settings
-from boundreg_dask.training.data.examples import TILE, Contents, Split, Tile, make_example, prepare_tile
+from boundreg_dask.training.data.examples import TILE, PixelCounts, Split, Tile, make_example, prepare_tile
 from boundreg_dask.training.pb.settings import PRESET, PbSettings, make_pb_settings
 from boundreg_dask.training.settings import PRESETS, Settings, make_settings
 from boundreg_dask.vectors.geometries import EVERYTHING, VectorQuery, read_aoi
@@ -163,7 +163,7 @@ class TrainingSet:
             write_whole(record, json.dumps({"counts": counts, "radiometry": radiometry.model_dump()}).encode())
         prepared = json.loads(record.read_text())
         tiles = [
-            Tile(example, window, Contents(*counts))
+            Tile(example, window, PixelCounts(*counts))
             for (_, example, window), counts in zip(windows, prepared["counts"], strict=True)
             if counts
         ]

@@ -92,7 +92,7 @@ def make_example(name: str, path: UPath, base: Grid, labels: Labels, halo: int, 
     return Example(name, path, base, labelled.grow(halo).clip(base.window.scale(0.5)), Split(cell, period))
 
 
-class Contents(NamedTuple):
+class PixelCounts(NamedTuple):
     """Counts of a tile's base pixels."""
 
     labelled: int
@@ -104,10 +104,10 @@ class Contents(NamedTuple):
 class Tile(NamedTuple):
     example: Example
     window: Window
-    contents: Contents
+    contents: PixelCounts
 
 
-def prepare_tile(example: Example, window: Window, image: BaseImage, labels: Labels) -> Contents | None:
+def prepare_tile(example: Example, window: Window, image: BaseImage, labels: Labels) -> PixelCounts | None:
     """Store a tile's image and truth. Returns None if it is all masked."""
     block, inside = window.scale(2), window.scale(2).clip(image.extent)
     base, valid = BaseReader(image.read, image.extent).mirrored(block)
@@ -124,4 +124,4 @@ def prepare_tile(example: Example, window: Window, image: BaseImage, labels: Lab
     aside = int(np.count_nonzero(widths * example.folds(inside, 0.5)))
     histogram = np.bincount(widths[widths > 0], minlength=UNLABELLED)
     within = 0 if interior is None else int(np.count_nonzero(interior & known))
-    return Contents(int(np.count_nonzero(known)), within, (int(histogram.sum()) - aside, aside), histogram.tolist())
+    return PixelCounts(int(np.count_nonzero(known)), within, (int(histogram.sum()) - aside, aside), histogram.tolist())

@@ -16,7 +16,7 @@ from boundreg_dask.filters.oriented_filters import ANGLES
 from boundreg_dask.filters.textons import RESPONSES
 from boundreg_dask.pb.cues import Cues, Recipe
 from boundreg_dask.pb.localisation import SMALLEST_WINDOW, Parabola, fit_parabola
-from boundreg_dask.training.pb.sampling import Points, Sampler, Site, picked, some_rows
+from boundreg_dask.training.pb.sampling import PbTile, Points, Sampler, picked, some_rows
 from boundreg_dask.training.searching import grid_search, scheduled_on
 
 WINDOWS = (0.5, 0.7, 1.0, 1.4, 2.0)  # the radii that are tried, over the signal's scale
@@ -40,9 +40,9 @@ def fit_textons(recipe: Recipe, count: int, sampler: Sampler) -> np.ndarray:
         return KMeans(count, init=start, max_iter=30).fit(responses).cluster_centers_
 
 
-def _read_responses(cues: Cues, site: Site, points: Sequence[Points]) -> np.ndarray:
-    recipe = site.sized(cues).recipe
-    responses = recipe.responses(site.measures(recipe.texton_reach), recipe.texton_reach)
+def _read_responses(cues: Cues, tile: PbTile, points: Sequence[Points]) -> np.ndarray:
+    recipe = tile.sized(cues).recipe
+    responses = recipe.responses(tile.measures(recipe.texton_reach), recipe.texton_reach)
     return np.concatenate([picked(responses, own) for own in points])
 
 
@@ -76,13 +76,13 @@ def fit_localisation(recipe: Recipe, textons: np.ndarray, sampler: Sampler) -> C
     return Cues(recipe, textons, np.array(windows), np.array([one.epsilon_ for one in best]))
 
 
-def _read_parabolas(candidates: Sequence[Cues], site: Site, points: Sequence[Points]) -> np.ndarray:
+def _read_parabolas(candidates: Sequence[Cues], tile: PbTile, points: Sequence[Points]) -> np.ndarray:
     """Columns run over signals, then windows, then a, b and c."""
-    sized = [site.sized(cues) for cues in candidates]
+    sized = [tile.sized(cues) for cues in candidates]
     widest = sized[-1]
     margins = widest.windows.astype(int).tolist()
     signals = widest.recipe.measure(
-        site.measures(widest.reach), widest.textons, [widest.reach - one for one in margins]
+        tile.measures(widest.reach), widest.textons, [widest.reach - one for one in margins]
     )
     units = widest.zoom ** np.array([2, 1, 0], np.float32)
 

@@ -25,17 +25,19 @@ from boundreg_dask.training.pb.labels import label_margin, oriented_labels
 _CHUNK = 250_000  # rows
 
 
-class Site(NamedTuple):
+class PbTile(NamedTuple):
     """A prepared tile, and its image's own grid if the scales are to follow a photograph's diagonal."""
 
-    tile: Tile
+    prepared: Tile
     photograph: Grid | None = None
 
     def sized(self, cues: Cues) -> Cues:
         return sized_cues(cues, self.photograph) if self.photograph else cues
 
     def measures(self, reach: int) -> Measures:
-        return measure(*self.tile.example.image.mirrored(self.tile.window.grow(MEASURES_REACH + reach).scale(2)))
+        return measure(
+            *self.prepared.example.image.mirrored(self.prepared.window.grow(MEASURES_REACH + reach).scale(2))
+        )
 
 
 class Points(NamedTuple):
@@ -45,12 +47,12 @@ class Points(NamedTuple):
     columns: np.ndarray
 
 
-Reader = Callable[[Site, Sequence[Points]], np.ndarray]  # gives a row of values for each point, in order
+Reader = Callable[[PbTile, Sequence[Points]], np.ndarray]  # gives a row of values for each point, in order
 
 
 @dataclass(frozen=True)
 class Sampler:
-    sites: Sequence[Site]
+    tiles: Sequence[PbTile]
     samples: int
     label_reach: float
     seed: int
@@ -61,13 +63,13 @@ class Sampler:
     ) -> tuple[Any, Any]:
         """Rows of values and their labels, from what is not set aside."""
         count = min(self.samples, most or self.samples)
-        sites = [site for site in self.sites if site.tile.contents.labelled and not _all_aside(site.tile)]
-        sites = sites[:: math.ceil(len(sites) / most_tiles)] if most_tiles else sites
-        share = count / sum(site.tile.contents.labelled for site in sites)
+        tiles = [tile for tile in self.tiles if tile.prepared.contents.labelled and not _all_aside(tile.prepared)]
+        tiles = tiles[:: math.ceil(len(tiles) / most_tiles)] if most_tiles else tiles
+        share = count / sum(tile.prepared.contents.labelled for tile in tiles)
         shared = {"read": self.workers.share(read), "reach": self.label_reach}
         jobs = [
-            job(_sample, site=site, count=share * site.tile.contents.labelled, seed=(self.seed, number), **shared)
-            for number, site in enumerate(sites)
+            job(_sample, tile=tile, count=share * tile.prepared.contents.labelled, seed=(self.seed, number), **shared)
+            for number, tile in enumerate(tiles)
         ]
         parts = self.workers.keep(jobs, label)
         shapes = self.workers.run((job(np.shape, a=part) for part in parts), len(parts), None)
@@ -90,17 +92,17 @@ def picked(planes: np.ndarray, points: Points) -> np.ndarray:
     return planes[:, points.rows, points.columns].T
 
 
-def read_features(cues: Cues, site: Site, points: Sequence[Points]) -> np.ndarray:
-    sized = site.sized(cues)
-    return np.concatenate(list(map(picked, sized.features(site.measures(sized.reach)), points)))
+def read_features(cues: Cues, tile: PbTile, points: Sequence[Points]) -> np.ndarray:
+    sized = tile.sized(cues)
+    return np.concatenate(list(map(picked, sized.features(tile.measures(sized.reach)), points)))
 
 
 def _all_aside(tile: Tile) -> bool:
     return bool(tile.example.folds(tile.window).all())
 
 
-def _sample(read: Reader, site: Site, count: float, reach: float, seed: tuple[int, int]) -> np.ndarray:
-    example, window, _ = site.tile
+def _sample(read: Reader, tile: PbTile, count: float, reach: float, seed: tuple[int, int]) -> np.ndarray:
+    example, window, _ = tile.prepared
     around = window.grow(label_margin(reach)).clip(example.region)
     truths = example.read("truth", around.scale(2))
     labels = crop(oriented_labels((truths > 0) & (truths != UNLABELLED), reach), around, window)
@@ -109,4 +111,4 @@ def _sample(read: Reader, site: Site, count: float, reach: float, seed: tuple[in
     random, each = np.random.default_rng(seed), min(math.ceil(count / ORIENTATIONS), len(pixels))
     points = [Points(*np.divmod(random.choice(pixels, each, replace=False), window.shape[1])) for _ in labels]
     marks = np.concatenate([plane[own] for plane, own in zip(labels, points, strict=True)])
-    return np.column_stack([read(site, points), marks]).astype(np.float32)
+    return np.column_stack([read(tile, points), marks]).astype(np.float32)

@@ -18,14 +18,14 @@ from boundreg_dask.pb.classifiers import Classifier
 from boundreg_dask.pb.cues import Cues
 from boundreg_dask.pb.scorer import Pb
 from boundreg_dask.report.training_report import Miss
-from boundreg_dask.training.autocontext.lessons import ScoreMap
+from boundreg_dask.training.autocontext.problems import ScoreMap
 from boundreg_dask.training.autocontext.validation import Validator
 from boundreg_dask.training.checkpoints import checkpointed
 from boundreg_dask.training.data.dataset import TrainingSet
 from boundreg_dask.training.data.examples import Tile
 from boundreg_dask.training.pb.classifier_fitting import fit_classifier
 from boundreg_dask.training.pb.cue_fitting import fit_localisation, fit_textons
-from boundreg_dask.training.pb.sampling import Sampler, Site, read_features
+from boundreg_dask.training.pb.sampling import PbTile, Sampler, read_features
 from boundreg_dask.training.pb.settings import PbSettings
 
 log = logging.getLogger(__name__)
@@ -34,10 +34,10 @@ _SCORES = ScoreMap("pb", SINGLE_SCALE)
 
 def make_sampler(data: TrainingSet, tiles: Sequence[Tile], settings: PbSettings, workers: Workers) -> Sampler:
     scenes = [data.scenes[int(tile.example.path.stem)] for tile in tiles]  # names may repeat, and numbers cannot
-    sites = [
-        Site(tile, scene.source.grid if scene.photograph else None) for tile, scene in zip(tiles, scenes, strict=True)
+    sized = [
+        PbTile(tile, scene.source.grid if scene.photograph else None) for tile, scene in zip(tiles, scenes, strict=True)
     ]
-    return Sampler(sites, settings.samples, settings.label_reach, settings.seed, workers)
+    return Sampler(sized, settings.samples, settings.label_reach, settings.seed, workers)
 
 
 def fit_cues(settings: PbSettings, sampler: Sampler) -> Cues:
@@ -47,7 +47,7 @@ def fit_cues(settings: PbSettings, sampler: Sampler) -> Cues:
 def plane_textons(tiles: Sequence[Tile], seed: int, folder: UPath, workers: Workers) -> np.ndarray:
     """The dictionary behind the regression detector's planes of the kind `pb`."""
     usual = PbSettings()
-    sampler = Sampler([Site(tile) for tile in tiles], usual.samples, usual.label_reach, seed, workers)
+    sampler = Sampler([PbTile(tile) for tile in tiles], usual.samples, usual.label_reach, seed, workers)
     parts = checkpointed(folder / "textons.zip", lambda: {"textons": fit_textons(PB_RECIPE, PB_TEXTONS, sampler)})
     return parts["textons"]
 
@@ -65,18 +65,18 @@ def fit_pb(settings: PbSettings, sampler: Sampler, folder: UPath) -> Pb:
 def validate_pb(pb: Pb, settings: PbSettings, sampler: Sampler) -> tuple[LineSettings, dict[str, Any], list[Miss]]:
     """The lines' best threshold on the labels set aside, their figures there, and the worst misses."""
     workers = sampler.workers
-    validator = Validator([site.tile for site in sampler.sites], settings, workers)
+    validator = Validator([tile.prepared for tile in sampler.tiles], settings, workers)
     makers = [job(one.create_scores, regions={_SCORES.name(0): one.region}) for one in validator.examples]
     workers.run(makers, len(makers), None)
-    sites, shared = [site for site in sampler.sites if site.tile.example in validator.examples], workers.share(pb)
-    workers.run((job(_store_scores, pb=shared, site=site) for site in sites), len(sites), "Pb: scoring")
+    tiles, shared = [tile for tile in sampler.tiles if tile.prepared.example in validator.examples], workers.share(pb)
+    workers.run((job(_store_scores, pb=shared, tile=tile) for tile in tiles), len(tiles), "Pb: scoring")
     figures: dict[str, Any] = {"step": "Pb"} | validator.measure([_SCORES], True, "Pb")
     log.info("Pb: F %.3f on the labels set aside.", figures["f"])
     return validator.lines.at(figures["threshold"]), figures, validator.worst_misses([_SCORES], figures["threshold"])
 
 
-def _store_scores(pb: Pb, site: Site) -> None:
-    example, window, _ = site.tile
-    sized = pb.sized_for(site.photograph) if site.photograph else pb
+def _store_scores(pb: Pb, tile: PbTile) -> None:
+    example, window, _ = tile.prepared
+    sized = pb.sized_for(tile.photograph) if tile.photograph else pb
     scores = sized.score(example.image, window)["score"][0]
     example.write(_SCORES.name(0), window, scores, example.region)

@@ -19,7 +19,7 @@ from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.windows import crop
 from boundreg_dask.tracer.settings import TraceSettings
 from boundreg_dask.tracer.tracing import Traced, choose_paths, traced_curves, traced_pixels
-from boundreg_dask.training.autocontext.validation import Check
+from boundreg_dask.training.autocontext.validation import ValidationTile
 from boundreg_dask.training.tracer.path_samples import LabelledTile, path_folds
 
 # (confidence, end cost). The first is taken where the labels cannot tell them apart.
@@ -33,12 +33,19 @@ def operating_points(settings: TraceSettings) -> list[TraceSettings]:
     return [settings.model_copy(update={"confidence": one, "end_cost": float(cost)}) for one, cost in POINTS]
 
 
-class Judge:
+class CurveEvaluator:
     """Sets curves against one tile's labels."""
 
     def __init__(self, tile: LabelledTile, surface: Surface, tolerance: int) -> None:
-        self._tile, self._tolerance, self._corner = tile, tolerance, np.array(surface.window.within(tile.around)[:2])
-        self._marks, self._ground = pixels_of(tile.lines & tile.known, tile.around), np.zeros_like(tile.known)
+        self._tile, self._tolerance, self._corner = (
+            tile,
+            tolerance,
+            np.array(surface.window.within(tile.around)[:2]),
+        )
+        self._marks, self._ground = (
+            pixels_of(tile.lines & tile.known, tile.around),
+            np.zeros_like(tile.known),
+        )
         crop(self._ground, tile.around, tile.block)[...] = crop(tile.known, tile.around, tile.block)
         self._truth = graph_from_truth(tile.lines & self._ground)
 
@@ -61,20 +68,20 @@ class Judge:
         return graph_from_lines(shapely.simplify(lines, 0.25, preserve_topology=False))
 
 
-def try_points(check: Check, points: Sequence[TraceSettings], forests: Sequence[Forest]) -> np.ndarray:
-    """One row of `Judge.figures` for the plain crests, and one for each point. The last two forests are the folds'."""
-    tile, within = LabelledTile.of(check), (check.example.base_region, Area())
-    surface, candidates = Surface(tile.scores, tile.block, check.lines), tile.candidates(check, points[0])
-    judge = Judge(tile, surface, check.tolerance)
-    rows = [judge.figures(surface.curves(check.lines.threshold, *within))]
+def try_points(tile: ValidationTile, points: Sequence[TraceSettings], forests: Sequence[Forest]) -> np.ndarray:
+    """A row of `figures` for the plain crests, and one for each point. The last two forests are the folds'."""
+    labelled, within = LabelledTile.of(tile), (tile.example.base_region, Area())
+    surface, candidates = Surface(labelled.scores, labelled.block, tile.lines), labelled.candidates(tile, points[0])
+    evaluator = CurveEvaluator(labelled, surface, tile.tolerance)
+    rows = [evaluator.figures(surface.curves(tile.lines.threshold, *within))]
     if candidates is None:
         return np.array(
-            rows + [judge.figures(traced_curves(Traced.joined([]), surface, check.lines, *within))] * len(points)
+            rows + [evaluator.figures(traced_curves(Traced.joined([]), surface, tile.lines, *within))] * len(points)
         )
-    log_odds = np.where(path_folds(check, candidates), *(candidates.log_odds(one) for one in forests[-2:]))
+    log_odds = np.where(path_folds(tile, candidates), *(candidates.log_odds(one) for one in forests[-2:]))
     for point in points:
         traced = traced_pixels(candidates, log_odds, choose_paths(candidates, log_odds, point), surface.window)
-        rows.append(judge.figures(traced_curves(traced, surface, check.lines, *within)))
+        rows.append(evaluator.figures(traced_curves(traced, surface, tile.lines, *within)))
     return np.array(rows)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from boundreg_dask.forest.tables import Forest, compile_forest
 from boundreg_dask.parallel.workers import Workers, job
 from boundreg_dask.tracer.settings import Tracer, TraceSettings
-from boundreg_dask.training.autocontext.validation import Check, spread
+from boundreg_dask.training.autocontext.validation import ValidationTile, spread
 from boundreg_dask.training.tracer.operating_point import best_point, operating_points, try_points
 from boundreg_dask.training.tracer.path_samples import PathSamples, path_samples
 
@@ -37,25 +37,25 @@ _BOOSTING = {
 
 
 def train_tracer(
-    checks: Sequence[Check], seed: int, workers: Workers, start: Tracer | None = None
+    tiles: Sequence[ValidationTile], seed: int, workers: Workers, start: Tracer | None = None
 ) -> tuple[Tracer | None, dict[str, Any] | None]:
     """The tracer and its figures, or neither if the labels give too few paths. The samples stay on the workers.
 
     A tracer to `start` from keeps its classifier, and gets only a new operating point.
     """
-    strong = checks[0].lines.threshold
+    strong = tiles[0].lines.threshold
     settings = TraceSettings(seed_score=round(_SEED_SHARE * strong, 4), strong_score=strong, confidence=0.5, end_cost=0)
     points = operating_points(settings)
     if start:
         forests = [start.forest] * 3
         points.insert(0, settings.model_copy(update=start.settings.model_dump(include={"confidence", "end_cost"})))
     else:
-        parts = workers.keep([job(path_samples, check=check, settings=settings) for check in checks], "finding paths")
+        parts = workers.keep([job(path_samples, tile=tile, settings=settings) for tile in tiles], "finding paths")
         forests = workers.one(job(fit_forests, parts=dask.delayed(list)(parts) if workers.client else parts, seed=seed))
     if not forests:
         log.info("The labels give too few paths to learn tracing from, so this model's lines are plain crests.")
         return None, None
-    jobs = [job(try_points, check=check, points=points, forests=forests) for check in spread(checks, _TRIAL_TILES)]
+    jobs = [job(try_points, tile=tile, points=points, forests=forests) for tile in spread(tiles, _TRIAL_TILES)]
     best, figures = best_point(points, np.sum(workers.run(jobs, len(jobs), "tuning the tracer"), axis=0))
     traced, crests = figures["traced"], figures["crests"]
     log.info(

@@ -15,7 +15,7 @@ from boundreg_dask.tracer.path_features import FEATURE_COUNT
 from boundreg_dask.tracer.paths import Paths
 from boundreg_dask.tracer.settings import TraceSettings
 from boundreg_dask.tracer.tracing import Candidates, find_candidates, tracing_window
-from boundreg_dask.training.autocontext.validation import Check, held_scores
+from boundreg_dask.training.autocontext.validation import ValidationTile, held_scores
 
 _FADE = 4  # base pixels beyond the tolerance over which a path stops counting as the labelled line
 _LINK_SLACK = 2  # a link that is a little off still mends a route
@@ -39,39 +39,39 @@ class LabelledTile(NamedTuple):
     known: np.ndarray
 
     @classmethod
-    def of(cls, check: Check) -> "LabelledTile":
-        example, block = check.example, check.window.scale(2)
-        held = tracing_window(block, check.lines).clip(example.region)
-        layers = sorted(check.scores, key=lambda one: one.layer.radius)
+    def of(cls, tile: ValidationTile) -> "LabelledTile":
+        example, block = tile.example, tile.window.scale(2)
+        held = tracing_window(block, tile.lines).clip(example.region)
+        layers = sorted(tile.scores, key=lambda one: one.layer.radius)
         values = np.concatenate([held_scores(example, [one], held).values for one in layers])
         scores = HeldScores(values, held, example.region, tuple(one.layer.radius for one in layers))
         around = block.grow(_MARGIN).clip(example.base_region)
         truth = example.read("truth", around).max(axis=0)
         known = (truth != UNLABELLED) & example.image.read(around)[1]
-        if check.only_aside:
+        if tile.only_aside:
             known &= example.folds(around, 0.5)
         return cls(scores, block, around, (truth > 0) & (truth != UNLABELLED), known)
 
-    def candidates(self, check: Check, settings: TraceSettings) -> Candidates | None:
-        return find_candidates(self.scores, self.block, check.lines, settings, check.example.base_region, Area())
+    def candidates(self, tile: ValidationTile, settings: TraceSettings) -> Candidates | None:
+        return find_candidates(self.scores, self.block, tile.lines, settings, tile.example.base_region, Area())
 
     def places(self, pixels: np.ndarray) -> tuple[np.ndarray, ...]:
         return tuple((pixels - self.around[:2]).clip(0, np.array(self.around.shape) - 1).T)
 
 
-def path_folds(check: Check, candidates: Candidates) -> np.ndarray:
+def path_folds(tile: ValidationTile, candidates: Candidates) -> np.ndarray:
     """Cells twice as large as the pixels' folds, so that a held-out eighth has paths in both."""
-    cells = (candidates.paths.middles + candidates.corner) // (4 * check.example.split.cell)
+    cells = (candidates.paths.middles + candidates.corner) // (4 * tile.example.split.cell)
     return cells.sum(axis=1) % 2 == 1
 
 
-def path_samples(check: Check, settings: TraceSettings) -> PathSamples:
+def path_samples(tile: ValidationTile, settings: TraceSettings) -> PathSamples:
     """The tile's paths, and links across holes cut in its score: labels on open ground have no gaps to learn from."""
-    tile = LabelledTile.of(check)
-    shading = _holes(tile.scores.held)
-    values = np.where(tile.scores.values == MASKED, MASKED, tile.scores.values * shading).astype(np.uint8)
-    holed = tile._replace(scores=replace(tile.scores, values=values))
-    parts = _samples(check, tile, settings, None), _samples(check, holed, settings, shading < 0.5)
+    labelled = LabelledTile.of(tile)
+    shading = _holes(labelled.scores.held)
+    values = np.where(labelled.scores.values == MASKED, MASKED, labelled.scores.values * shading).astype(np.uint8)
+    holed = labelled._replace(scores=replace(labelled.scores, values=values))
+    parts = _samples(tile, labelled, settings, None), _samples(tile, holed, settings, shading < 0.5)
     return PathSamples(*(np.concatenate(columns) for columns in zip(*parts, strict=True)))
 
 
@@ -82,20 +82,22 @@ def _holes(window: Window) -> np.ndarray:
     return ((np.hypot(down[:, None] - _HOLE_CELL / 2, across - _HOLE_CELL / 2) - radii) / 4).clip(0, 1)
 
 
-def _samples(check: Check, tile: LabelledTile, settings: TraceSettings, holes: np.ndarray | None) -> PathSamples:
-    candidates = tile.candidates(check, settings)
+def _samples(
+    tile: ValidationTile, labelled: LabelledTile, settings: TraceSettings, holes: np.ndarray | None
+) -> PathSamples:
+    candidates = labelled.candidates(tile, settings)
     if candidates is None:
         return PathSamples(np.zeros((0, FEATURE_COUNT), np.uint8), np.zeros(0), np.zeros(0), np.zeros(0, bool))
-    paths, block = candidates.paths, tile.block
+    paths, block = candidates.paths, labelled.block
     middles = paths.middles + candidates.corner
     used = block.holds(middles)
-    used &= paths.means(tile.known[tile.places(paths.chains.pixels + candidates.corner)]) == 1
+    used &= paths.means(labelled.known[labelled.places(paths.chains.pixels + candidates.corner)]) == 1
     weights = np.sqrt(paths.chains.lengths / 16)
     if holes is not None:
-        used[used] = paths.links[used] & holes[tuple((middles[used] // 2 - tile.scores.held[:2]).T)]
+        used[used] = paths.links[used] & holes[tuple((middles[used] // 2 - labelled.scores.held[:2]).T)]
         weights *= min(1, _HOLE_LINKS / max(used.sum(), 1))
-    targets = _agreement(paths, np.argwhere(tile.lines) + tile.around[:2] - candidates.corner, check.tolerance)
-    samples = candidates.features, targets, weights, path_folds(check, candidates)
+    targets = _agreement(paths, np.argwhere(labelled.lines) + labelled.around[:2] - candidates.corner, tile.tolerance)
+    samples = candidates.features, targets, weights, path_folds(tile, candidates)
     return PathSamples(*(column[used] for column in samples))
 
 

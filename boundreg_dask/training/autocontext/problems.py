@@ -24,7 +24,7 @@ from boundreg_dask.training.settings import Settings
 UNKNOWN = -1.0  # the target where there are no labels
 
 
-class View(NamedTuple):
+class SampleTile(NamedTuple):
     """One tile of one copy of an image, on the grid of one layer. Copy 0 is the image itself."""
 
     example: Example
@@ -55,7 +55,7 @@ class ScoreMap(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Lesson(ABC):
+class RegressionProblem(ABC):
     settings: Settings
     layout: Layout
     stage: int
@@ -65,18 +65,18 @@ class Lesson(ABC):
     def plane_count(self) -> int: ...
 
     @abstractmethod
-    def probes(self, view: View) -> Probes: ...
+    def probes(self, tile: SampleTile) -> Probes: ...
 
     @abstractmethod
-    def targets(self, view: View) -> np.ndarray:
+    def targets(self, tile: SampleTile) -> np.ndarray:
         """One plane for each forest that learns from these features."""
 
     @abstractmethod
     def outputs(self, layer: Layer) -> list[ScoreMap]:
-        """Where the forests' scores go, for views of this layer."""
+        """Where the forests' scores go, for tiles of this layer."""
 
-    def _distance_targets(self, view: View, layers: Sequence[Layer]) -> np.ndarray:
-        example, window, factor = view.example, view.window, view.layer.factor
+    def _distance_targets(self, tile: SampleTile, layers: Sequence[Layer]) -> np.ndarray:
+        example, window, factor = tile.example, tile.window, tile.layer.factor
         wanted = truth_window(window, self.settings, factor, max(layer.factor for layer in layers))
         held = wanted.clip(example.base_region)
         truths = example.read("truth", held)
@@ -86,32 +86,32 @@ class Lesson(ABC):
                 for radius, _, stretch in layers
             ]
         )
-        return np.where(_labelled(view, truths[0], held), targets, np.float32(UNKNOWN))
+        return np.where(_labelled(tile, truths[0], held), targets, np.float32(UNKNOWN))
 
 
-def _at_centres(view: View, values: np.ndarray, held: Window) -> np.ndarray:
-    """Base-grid values at the centres of a view's pixels."""
+def _at_centres(tile: SampleTile, values: np.ndarray, held: Window) -> np.ndarray:
+    """Base-grid values at the centres of a tile's pixels."""
     rows, columns = (
-        ((np.arange(*span) + 0.49) * 2 * view.layer.factor - first).astype(int).clip(0, length - 1)
-        for span, first, length in zip(view.window.ranges, held, held.shape, strict=False)
+        ((np.arange(*span) + 0.49) * 2 * tile.layer.factor - first).astype(int).clip(0, length - 1)
+        for span, first, length in zip(tile.window.ranges, held, held.shape, strict=False)
     )
     return values[rows][:, columns]
 
 
-def _labelled(view: View, truth: np.ndarray, held: Window) -> np.ndarray:
-    return _at_centres(view, (truth != UNLABELLED) & view.example.image.read(held)[1], held)
+def _labelled(tile: SampleTile, truth: np.ndarray, held: Window) -> np.ndarray:
+    return _at_centres(tile, (truth != UNLABELLED) & tile.example.image.read(held)[1], held)
 
 
 @dataclass(frozen=True)
-class LinesLesson(Lesson):
+class StageProblem(RegressionProblem):
     """One stage of a chain: the image and the last stage's score, to the distance target."""
 
     @property
     def plane_count(self) -> int:
         return self.layout.planes.count(with_context=self.stage > 0)
 
-    def probes(self, view: View) -> Probes:
-        example, window, layer, copy, seed = view
+    def probes(self, tile: SampleTile) -> Probes:
+        example, window, layer, copy, seed = tile
         around = base_window(window, self.layout).grow(JITTER_REACH if copy else 0)
         image = example.image.rescaled(layer.factor)
         base, valid = image.mirrored(around)
@@ -125,30 +125,30 @@ class LinesLesson(Lesson):
             features.add_context(last.read(example, copy, have), have, window)
         return features
 
-    def targets(self, view: View) -> np.ndarray:
-        return self._distance_targets(view, [view.layer])
+    def targets(self, tile: SampleTile) -> np.ndarray:
+        return self._distance_targets(tile, [tile.layer])
 
     def outputs(self, layer: Layer) -> list[ScoreMap]:
         return [ScoreMap(f"stage{self.stage}", layer)]
 
 
 @dataclass(frozen=True)
-class InteriorLesson(LinesLesson):
+class InteriorProblem(StageProblem):
     """The last stage's planes, to whether a pixel lies in a numbered region."""
 
-    def probes(self, view: View) -> Probes:
-        probes = super().probes(view)
+    def probes(self, tile: SampleTile) -> Probes:
+        probes = super().probes(tile)
         probes.open = probes.valid
         return probes
 
-    def targets(self, view: View) -> np.ndarray:
-        example, held = view.example, view.window.scale(2)
-        inside = _at_centres(view, example.read("interior", held), held).astype(np.float32)
-        return np.where(_labelled(view, example.read("truth", held)[0], held), inside, np.float32(UNKNOWN))[None]
+    def targets(self, tile: SampleTile) -> np.ndarray:
+        example, held = tile.example, tile.window.scale(2)
+        inside = _at_centres(tile, example.read("interior", held), held).astype(np.float32)
+        return np.where(_labelled(tile, example.read("truth", held)[0], held), inside, np.float32(UNKNOWN))[None]
 
 
 @dataclass(frozen=True)
-class CombiningLesson(Lesson):
+class CombinerProblem(RegressionProblem):
     """The paper's Phi: every radius's last score, to every radius's target."""
 
     layers: tuple[Layer, ...]
@@ -157,17 +157,17 @@ class CombiningLesson(Lesson):
     def plane_count(self) -> int:
         return len(self.layers)
 
-    def probes(self, view: View) -> Probes:
-        example, around = view.example, view.window.grow(self.layout.step)
+    def probes(self, tile: SampleTile) -> Probes:
+        example, around = tile.example, tile.window.grow(self.layout.step)
         inside = around.clip(example.region)
         levels = [
-            ScoreMap(f"stage{self.stage}", layer).on_working_grid(example, view.copy, inside) for layer in self.layers
+            ScoreMap(f"stage{self.stage}", layer).on_working_grid(example, tile.copy, inside) for layer in self.layers
         ]
-        covered = coverage(example.image.read(view.window.scale(2))[1])
-        return layer_probes(mirror(np.stack(levels), inside, around), covered, view.window, self.layout)
+        covered = coverage(example.image.read(tile.window.scale(2))[1])
+        return layer_probes(mirror(np.stack(levels), inside, around), covered, tile.window, self.layout)
 
-    def targets(self, view: View) -> np.ndarray:
-        return self._distance_targets(view, self.layers)
+    def targets(self, tile: SampleTile) -> np.ndarray:
+        return self._distance_targets(tile, self.layers)
 
     def outputs(self, layer: Layer) -> list[ScoreMap]:
         return [ScoreMap("combined", one._replace(factor=1.0)) for one in self.layers]
