@@ -101,7 +101,7 @@ def test_photographs_of_one_name_each_keep_their_own_size(tmp_path):
     sources, labels = open_sources([pixels, pixels[:, :150]]), [numbers, numbers[:150]]
     data = TrainingSet.of(sources, labels, "boundaries", "pb", {"photographs": True})
     sampler = make_sampler(data, data.prepare(UPath(tmp_path), Workers())[0], data.settings, Workers())
-    assert [site.photograph.shape for site in sampler.sites] == [(200, 270), (150, 270)]
+    assert [tile.photograph.shape for tile in sampler.tiles] == [(200, 270), (150, 270)]
 
 
 def test_tiled_equals_untiled(countryside, tmp_path):
