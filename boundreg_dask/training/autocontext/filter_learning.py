@@ -47,7 +47,7 @@ def learn_planes(
     if "learned" not in settings.planes:
         return Planes(bands, settings.planes)
     # Filters take long to learn, so trainings on the same data that differ only in their trees share them.
-    depends = settings.model_dump_json(include=_FILTER_SETTINGS) + data_key
+    depends = settings.model_dump_json(include=_FILTER_SETTINGS) + data_key + str(len(tiles))
     checkpoint = folder / f"filters-{hashlib.sha256(depends.encode()).hexdigest()[:16]}.zip"
 
     def learn() -> dict[str, Any]:

@@ -13,6 +13,7 @@ from upath import UPath
 from boundreg_dask.autocontext.scorer import AutoContext
 from boundreg_dask.autocontext.stages import SINGLE_SCALE, Layer, Layout, Stage
 from boundreg_dask.autocontext.stored import stage_parts, stages_of
+from boundreg_dask.geometry.windows import Window
 from boundreg_dask.imagery.base.rescaling import layer_extent
 from boundreg_dask.model.model import Model
 from boundreg_dask.parallel.workers import Workers, job
@@ -29,7 +30,7 @@ from boundreg_dask.training.autocontext.problems import (
 from boundreg_dask.training.autocontext.sampling import allocate_samples, count_pixels, store_model_scores, store_scores
 from boundreg_dask.training.autocontext.validation import Validator
 from boundreg_dask.training.checkpoints import checkpointed
-from boundreg_dask.training.data.examples import TILE, Tile
+from boundreg_dask.training.data.examples import Example, Tile, tiles_over
 from boundreg_dask.training.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -49,9 +50,9 @@ class Trainer:
     ) -> None:
         self.tiles, self.settings, self.layout, self.layers = tiles, settings, layout, layers
         self.folder, self.workers, self.start = folder, workers, start
-        self.examples = {
-            example: number for number, example in enumerate(dict.fromkeys(tile.example for tile in tiles))
-        }
+        self.windows: dict[Example, list[Window]] = {}
+        for example, window, _ in tiles:
+            self.windows.setdefault(example, []).append(window)
         self.labelled = sum(tile.contents.labelled for tile in tiles)
         automatic = int(np.clip(_WANTED_PIXELS // (self.labelled * len(layers)) - 1, 1, 7))
         self.copies = automatic if settings.copies is None else settings.copies
@@ -65,8 +66,7 @@ class Trainer:
     def measure_start(self, start: Model) -> dict[str, Any]:
         """How the model to adapt does on these labels as it stands, at its own threshold."""
         output, shared = ScoreMap("start", SINGLE_SCALE), self.workers.share(start)
-        validation_tiles = self.validator.validation_tiles([output])
-        examples = dict.fromkeys(tile.example for tile in validation_tiles)
+        examples = self.validator.examples
         makers = [job(one.create_scores, regions={output.name(0): one.region}) for one in examples]
         self.workers.run(makers, len(makers), None)
         tiles = [tile for tile in self._sample_tiles([SINGLE_SCALE], 0) if tile.example in examples]
@@ -106,11 +106,8 @@ class Trainer:
     def combiners(self) -> tuple[Stage, ...]:
         problem = CombinerProblem(self.settings, self.layout, self.settings.stages - 1, tuple(self.layers))
         # There is a forest for each radius, and each has only to tidy up.
-        lighter = {
-            "trees": max(1, self.settings.trees // 3),
-            "pairs": self.settings.pairs // 4,
-        }
-        settings = self.settings.model_copy(update=lighter | {"samples": self.settings.samples // 3, "refresh": 0})
+        trees, pairs, samples = max(1, self.settings.trees // 3), self.settings.pairs // 4, self.settings.samples // 3
+        settings = self.settings.model_copy(update={"trees": trees, "pairs": pairs, "samples": samples, "refresh": 0})
         earlier = self.start.combiners if self.start else ()
         fitted = self._fit("combiners", problem, [SINGLE_SCALE], settings, self.fits, "combining radii", earlier)
         self._validate("combiners", problem, [[SINGLE_SCALE]], [fitted], True, "combining radii")
@@ -129,15 +126,11 @@ class Trainer:
 
     def _sample_tiles(self, layers: Sequence[Layer], copies: int) -> list[SampleTile]:
         """Each layer has a grid of its own, tiled wherever a prepared tile lies."""
-        prepared: dict[Any, list[Any]] = {}
-        for example, window, _ in self.tiles:
-            prepared.setdefault(example, []).append(window)
         return [
             SampleTile(example, window, layer, copy, (self.settings.seed, number, copy))
-            for example, number in self.examples.items()
+            for number, (example, prepared) in enumerate(self.windows.items())
             for layer in layers
-            for window in layer_extent(example.region, layer.factor).tiles(TILE)
-            if any(window.scale(layer.factor).clip(own).size for own in prepared[example])
+            for window in tiles_over(prepared, layer.factor, layer_extent(example.region, layer.factor))
             for copy in range(copies + 1)
         ]
 

@@ -8,6 +8,7 @@ import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from upath import UPath
 
 from boundreg_dask.errors import InputError
 from boundreg_dask.filters.measures import colour_count
+from boundreg_dask.geometry.windows import Window
 from boundreg_dask.imagery.bands import RGB, in_model_order
 from boundreg_dask.imagery.base.base_image import BaseImage
 from boundreg_dask.imagery.base.radiometry import Normalisation, Radiometry, learn_radiometry
@@ -26,6 +28,7 @@ from boundreg_dask.imagery.mosaic import Mosaic
 from boundreg_dask.imagery.source import Source
 from boundreg_dask.labels.label_files import pair_labels
 from boundreg_dask.labels.label_placing import Labelled, check_labels, place_labels
+from boundreg_dask.labels.labels import Labels
 from boundreg_dask.labels.people import PeopleFile
 from boundreg_dask.model.model import MAX_MODEL_BANDS, Model
 from boundreg_dask.model.model_file import digest as model_digest
@@ -34,14 +37,23 @@ from boundreg_dask.pipeline.scene import Scene, overlapping, place_scene, tell
 from boundreg_dask.pipeline.scoring import scaled_image
 from boundreg_dask.storage.paths import require_space, write_whole
 from boundreg_dask.training.autocontext.adapting import adapting_settings
-from boundreg_dask.training.data.examples import TILE, PixelCounts, Split, Tile, make_example, prepare_tile
+from boundreg_dask.training.data.examples import (
+    SURROUNDINGS,
+    TILE,
+    Example,
+    PixelCounts,
+    Split,
+    Tile,
+    make_example,
+    prepare_tile,
+)
+from boundreg_dask.training.data.selection import Candidate, inner_areas, select_tiles
 from boundreg_dask.training.pb.settings import PRESET, PbSettings, make_pb_settings
 from boundreg_dask.training.settings import PRESETS, Settings, make_settings
 from boundreg_dask.vectors.geometries import EVERYTHING, VectorQuery, read_aoi
 
 log = logging.getLogger(__name__)
 _MANY_IMAGES = 80
-_SURROUNDINGS = 96  # working pixels kept around what is labelled
 
 
 @dataclass(frozen=True)
@@ -114,68 +126,68 @@ class TrainingSet:
         settings = self.settings
         placed = place_labels(self.labelled, settings.task, folder / "copies", workers)
         placed = [replace(labels, surfaces=bool(settings.radii)) for labels in placed]
-        examples = [
-            make_example(
-                stem(scene.source),
-                folder / f"{index}.zarr",
-                scene.base,
-                labels,
-                _SURROUNDINGS,
-                2 if settings.folds else 8,
-            )
+        period = 2 if settings.folds else 8
+        examples = {
+            index: example
             for index, (scene, labels) in enumerate(zip(self.scenes, placed, strict=True))
-        ]
-        used = [
-            (scene, labels, example)
-            for scene, labels, example in zip(self.scenes, placed, examples, strict=True)
-            if example
-        ]
-        if len(used) < len(examples):
-            log.warning(
-                "%d of %d images lie far from any label and are left out.", len(examples) - len(used), len(examples)
-            )
-        windows = [
-            (index, example, window)
-            for index, (_, labels, example) in enumerate(used)
-            for window in example.region.tiles(TILE)
-            if labels.area.touches(window.grow(_SURROUNDINGS).scale(2))
-        ]
+            if (example := make_example(stem(scene.source), folder / f"{index}.zarr", scene.base, labels, period))
+        }
+        if far := len(placed) - len(examples):
+            log.warning("%d of %d images lie far from any label and are left out.", far, len(placed))
         record = folder / "prepared.json"
         if not record.exists():
-            pixels = 4 * sum(window.size for _, _, window in windows)
-            require_space(
-                folder, pixels * (len(self.bands) + settings.stages / 2), "Free some, or choose another --work-dir."
-            )
-            images, radiometry = self._scaled([scene for scene, _, _ in used], folder / "copies", workers)
-            makers = [job(example.create, bands=len(self.bands), people=labels.people) for _, labels, example in used]
-            workers.run(makers, len(makers), None)
-            jobs = (
-                job(
-                    prepare_tile,
-                    example=example,
-                    window=window,
-                    image=images[index].part(window.scale(2)),
-                    labels=used[index][1].part(window.scale(2)),
-                )
-                for index, example, window in windows
-            )
-            counts = workers.run(jobs, len(windows), "preparing")
-            write_whole(record, json.dumps({"counts": counts, "radiometry": radiometry.model_dump()}).encode())
+            write_whole(record, json.dumps(self._write_tiles(examples, placed, folder, workers)).encode())
         prepared = json.loads(record.read_text())
         tiles = [
-            Tile(example, window, PixelCounts(*counts))
-            for (_, example, window), counts in zip(windows, prepared["counts"], strict=True)
+            Tile(examples[index], Window(*window), PixelCounts(*counts))
+            for (index, window), counts in prepared["tiles"]
             if counts
         ]
         self._check_enough(tiles)
         tiles = _split_by_image(tiles) if settings.photographs and settings.task == "boundaries" else tiles
         return tiles, TypeAdapter(Radiometry | Normalisation).validate_python(prepared["radiometry"])
 
+    def _write_tiles(
+        self, examples: Mapping[int, Example], labels: Sequence[Labels], folder: UPath, workers: Workers
+    ) -> dict[str, Any]:
+        """Choose tiles, and store them. Returns each with its counts, and how the values were scaled."""
+
+        @cache
+        def image_of(index: int) -> BaseImage:
+            scene = self.scenes[index]
+            return scene.base_image(with_cheap_windows(scene.reduced(), folder / "copies", workers))
+
+        candidates = [
+            Candidate(index, window)
+            for index, example in examples.items()
+            for window in example.region.tiles(TILE)
+            if labels[index].area.touches(window.grow(SURROUNDINGS).scale(2))
+        ]
+        chosen = select_tiles(candidates, image_of, labels, self.settings.samples, self.settings.seed, workers)
+        size = sum(window.scale(2).size for _, window in chosen) * (len(self.bands) + self.settings.stages / 2)
+        require_space(folder, size, "Free some, or choose another --work-dir.")
+        used = list(dict.fromkeys(index for index, _ in chosen))
+        scaled, radiometry = self._scaled([image_of(index) for index in used], workers)
+        images = dict(zip(used, scaled, strict=True))
+        makers = [job(examples[index].create, bands=len(self.bands), people=labels[index].people) for index in used]
+        workers.run(makers, len(makers), None)
+        jobs = (
+            job(
+                prepare_tile,
+                example=examples[index],
+                window=window,
+                image=images[index].part(window.scale(2)),
+                labels=labels[index].part(window.scale(2)).within(area),
+            )
+            for (index, window), area in zip(chosen, inner_areas(chosen, candidates), strict=True)
+        )
+        counts = workers.run(jobs, len(chosen), "preparing")
+        return {"tiles": list(zip(chosen, counts, strict=True)), "radiometry": radiometry.model_dump()}
+
     def _scaled(
-        self, scenes: Sequence[Scene], copies: UPath, workers: Workers
+        self, images: Sequence[BaseImage], workers: Workers
     ) -> tuple[list[BaseImage], Radiometry | Normalisation]:
         """Each image is scaled just as the finished model will scale it."""
-        images = [scene.base_image(with_cheap_windows(scene.reduced(), copies, workers)) for scene in scenes]
         if self.start:
             scaled = [scaled_image(self.start, image, True, workers)[0] for image in images]
             return scaled, self.start.description.radiometry

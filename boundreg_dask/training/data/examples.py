@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from boundreg_dask.storage.score_store import MASKED
 from boundreg_dask.storage.stores import add_raster, damage_reported, open_array, store_to_write
 
 TILE, CHUNK = 768, 384  # working pixels; fixed, so that a model does not depend on the cluster that trained it
+SURROUNDINGS = 96  # working pixels kept around what is labelled
 _FOLD_CELL = 128
 
 
@@ -83,13 +84,13 @@ class Example:
         return (columns + phase) % period == ((period - 1 - 3 * rows) % period)[:, None]
 
 
-def make_example(name: str, path: UPath, base: Grid, labels: Labels, halo: int, period: int) -> Example | None:
+def make_example(name: str, path: UPath, base: Grid, labels: Labels, period: int) -> Example | None:
     """The example covers what is labelled, and as much around it as a stage looks at."""
     labelled = labels.area.bounds(base.window).scale(0.5)
     if not labelled.size:
         return None
     cell = min(_FOLD_CELL, max(8, math.ceil(max(labelled.shape) / max(5, period))))
-    return Example(name, path, base, labelled.grow(halo).clip(base.window.scale(0.5)), Split(cell, period))
+    return Example(name, path, base, labelled.grow(SURROUNDINGS).clip(base.window.scale(0.5)), Split(cell, period))
 
 
 class PixelCounts(NamedTuple):
@@ -105,6 +106,15 @@ class Tile(NamedTuple):
     example: Example
     window: Window
     contents: PixelCounts
+
+
+def tiles_over(windows: Sequence[Window], factor: float, extent: Window) -> list[Window]:
+    """The tiles of `extent`, a grid with pixels of `factor` working pixels, that touch any of the working windows."""
+    touching = set()
+    for window in windows:
+        near = window.grow(1).scale(1 / factor).within(extent).scale(1 / TILE).scale(TILE).shift(*extent[:2])
+        touching |= {tile for tile in near.clip(extent).tiles(TILE) if tile.scale(factor).clip(window).size}
+    return sorted(touching)
 
 
 def prepare_tile(example: Example, window: Window, image: BaseImage, labels: Labels) -> PixelCounts | None:
