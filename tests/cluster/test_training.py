@@ -1,5 +1,6 @@
 """LightGBM's fit across workers, and each of its known traps."""
 
+import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -89,6 +90,39 @@ def test_fits_repeat_exactly_and_reach_their_depth(pair):
         )
         assert np.array_equal(one.leaves, other.leaves)
         assert (one.thresholds[:, 16:] < 255).any()
+
+
+def continued_tiles():
+    """Each fit goes on from predictions of its own."""
+
+    def with_starts(samples):
+        return samples._replace(starts=np.random.default_rng(0).random((len(samples.folds), 3)))
+
+    return [job(with_starts, samples=tile) for tile in tiles(3000, width=8)]
+
+
+def assert_alike(forests, others):
+    assert len({forest.leaves.tobytes() for forest in forests}) == 3
+    for one, other in zip(forests, others, strict=True):
+        assert np.array_equal(one.leaves, other.leaves) and np.array_equal(one.thresholds, other.thresholds)
+
+
+def test_fits_run_side_by_side_on_threads_and_give_the_same_trees():
+    plan, together, waited = BoostingRound(SETTINGS, 12, 8, (None, False, True), True), threading.Barrier(3), []
+    side_by_side = fit_here(continued_tiles(), plan, Workers(3), lambda _: waited.append(together.wait(60)))
+    assert len(waited) == 3 * 12
+    assert_alike(side_by_side, fit_here(continued_tiles(), plan, Workers(1), int))
+
+
+def test_fits_run_side_by_side_on_teams_and_give_the_same_trees(pair, monkeypatch):
+    plan, teams, fit = BoostingRound(SETTINGS, 12, 8, (None, False, True), True), [], cluster_boosting._fit
+    monkeypatch.setattr(cluster_boosting, "_fit", lambda *given: teams.append(given[2]) or fit(*given))
+    in_turn, _ = fit_on_cluster(continued_tiles(), plan, Cluster(pair.client), int)
+    pair.add_workers(2)
+    side_by_side, span = fit_on_cluster(continued_tiles(), plan, Cluster(pair.client), int)
+    pair.kill_workers(2)
+    assert ([len(one) for one in teams], span) == ([1, 2], 2)
+    assert_alike(side_by_side, in_turn)
 
 
 def fit_processes(pair):

@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import distributed
@@ -28,22 +29,23 @@ _ONE_FIT_AT_A_TIME = threading.Lock()  # two fits that each hold a worker that t
 def fit_on_cluster(
     jobs: Sequence[Delayed], plan: BoostingRound, cluster: Cluster, tick: Callable[[int], Any]
 ) -> tuple[list[Forest], int]:
-    """The forests, and how many workers fitted them."""
+    """The forests, and how many workers fitted each. Its fits run side by side if there are teams for them."""
     tiles = cluster.keep(jobs, None)
     sizes = np.array(cluster.run((job(_fold_sizes, samples=tile) for tile in tiles), len(tiles), None))
     check_enough(sizes.sum(axis=0))
     cause = None
     for _ in range(ATTEMPTS):
         with _ONE_FIT_AT_A_TIME:
-            team = _team(cluster, int(sizes.sum()), plan.width)[: sizes.sum(axis=0).min()]
+            teams = _teams(cluster, sizes.sum(axis=0), plan.width)[: len(plan.fits)]
             try:
-                forests = _fit(_partition(tiles, sizes, team, cluster.client), plan, team, cluster)
+                held = [_partition(tiles, sizes, team, cluster.client) for team in teams]
+                forests = _fit(held, plan, teams, cluster)
             except FitBroken as broken:
                 cause = str(broken)
                 log.warning("A fit was lost (%s); fitting again.", cause)
                 continue
         tick(plan.trees * len(plan.fits))
-        return forests, len(team)
+        return forests, len(teams[0])
     raise InputError(
         f"A fit failed {ATTEMPTS} times ({cause}). Check that the workers have enough memory and can reach each "
         "other; the same command goes on from the last finished stage."
@@ -54,8 +56,9 @@ def _fold_sizes(samples: Samples) -> np.ndarray:
     return np.bincount(samples.folds, minlength=2)
 
 
-def _team(cluster: Cluster, rows: int, width: int) -> list[str]:
-    """Two workers or more if there are, and enough to hold the samples."""
+def _teams(cluster: Cluster, in_each_fold: np.ndarray, width: int) -> list[list[str]]:
+    """Each has two workers or more if there are, and enough to hold the samples. Its size decides the trees."""
+    rows = int(in_each_fold.sum())
     workers = cluster.present()
     room = min(USABLE_MEMORY * (worker["memory_limit"] or np.inf) for worker in workers.values())
     needed, available = rows * width * BYTES_PER_CELL, room * len(workers)
@@ -64,7 +67,8 @@ def _team(cluster: Cluster, rows: int, width: int) -> list[str]:
             f"A fit needs about {needed / 1e9:.1f} GB, and the {len(workers)} workers have {available / 1e9:.1f} GB "
             f"for it. Add workers or memory, or --set samples={int(rows * available / needed)}."
         )
-    return sorted(workers)[: max(2, int(np.ceil(needed / room)), rows // ROWS_PER_WORKER)]
+    size = min(max(2, int(np.ceil(needed / room)), rows // ROWS_PER_WORKER), len(workers), int(in_each_fold.min()))
+    return [sorted(workers)[first : first + size] for first in range(0, len(workers) - size + 1, size)]
 
 
 def _partition(tiles: Sequence[Delayed], sizes: np.ndarray, team: list[str], client: Any) -> list[distributed.Future]:
@@ -92,23 +96,29 @@ def _together(*parts: Samples) -> list[Samples]:
     return list(parts)
 
 
-def _fit(held: list[distributed.Future], plan: BoostingRound, team: list[str], cluster: Cluster) -> list[Forest]:
-    """A worker's rank is its place in the team, so the fit repeats exactly."""
-    client, fit, shares = cluster.client, uuid.uuid4().hex, []
+def _fit(
+    held: list[list[distributed.Future]], plan: BoostingRound, teams: list[list[str]], cluster: Cluster
+) -> list[Forest]:
+    """Every team holds all the samples. A worker's rank is its place in its team, so a fit repeats exactly."""
+    client, everyone, samples = cluster.client, list(chain(*teams)), list(chain(*held))
+    fits = {uuid.uuid4().hex: team for team in teams}
+    shares: list[distributed.Future] = []
     try:
-        _wait(held, team, cluster)  # a share holds its thread, which another's samples may need
-        try:
-            client.run(open_share, fit, team, workers=team)
-        except OSError as error:
-            raise FitBroken("a worker has gone") from error
-        for worker, parts in zip(team, held, strict=True):
-            shares.append(client.submit(fit_share, parts, plan, fit, team, patience(), workers=[worker], pure=False))
-        _wait(shares, team, cluster)
-        return cluster.wait(shares[0])
+        _wait(samples, everyone, cluster)  # a share holds its thread, which another's samples may need
+        for (fit, team), own, parts in zip(fits.items(), plan.split(len(teams)), held, strict=True):
+            try:
+                client.run(open_share, fit, team, workers=team)
+            except OSError as error:
+                raise FitBroken("a worker has gone") from error
+            for worker, part in zip(team, parts, strict=True):
+                shares.append(client.submit(fit_share, part, own, fit, team, patience(), workers=[worker], pure=False))
+        _wait(shares, everyone, cluster)
+        return [forest for share in shares[:: len(teams[0])] for forest in cluster.wait(share)]
     finally:
         with suppress(Exception):  # the scheduler may be gone too
-            client.cancel(held + shares)
-            client.run(close_share, fit, team, workers=list(set(team) & set(client.nthreads())), on_error="ignore")
+            client.cancel(samples + shares)
+            for fit, team in fits.items():
+                client.run(close_share, fit, team, workers=list(set(team) & set(client.nthreads())), on_error="ignore")
 
 
 def _wait(futures: list[distributed.Future], team: list[str], cluster: Cluster) -> None:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +45,13 @@ class BoostingRound(NamedTuple):
     width: int
     fits: tuple[bool | None, ...]
     continued: bool = False
+    first: int = 0  # the column of `Samples.starts` for the first of `fits`
+
+    def split(self, most: int) -> list[BoostingRound]:
+        """Rounds that can run side by side. A fit on all the samples takes as long as those on both folds."""
+        count = min(most, len(self.fits))
+        ends = [len(self.fits) * number // count for number in range(count + 1)]
+        return [self._replace(fits=self.fits[first:end], first=first) for first, end in pairwise(ends)]
 
 
 def exponential_loss(targets: np.ndarray, log_odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -84,7 +94,7 @@ def check_enough(in_each_fold: Any) -> None:
 def fit_here(
     jobs: Sequence[Delayed], plan: BoostingRound, workers: Workers, tick: Callable[[int], Any]
 ) -> list[Forest]:
-    """In this process. Nothing runs beside the fit: they would fight for cores."""
+    """In this process. No other task runs meanwhile: they would fight for cores."""
     parts = workers.run(jobs, len(jobs), None)
     check_enough(sum(np.bincount(part.folds, minlength=2) for part in parts))
     return fit_samples(parts, plan, workers.threads, tick)
@@ -99,19 +109,35 @@ def fit_samples(
 
     features, targets, folds, starts = Samples.joined(parts)
     parts.clear()
-    options = parameters(plan.settings) | {"num_threads": min(threads, 1 + features.size // _CELLS_PER_THREAD)}
+    threads_each = min(threads, 1 + features.size // _CELLS_PER_THREAD)
+    options = parameters(plan.settings) | {"num_threads": threads_each}
     if machines > 1:
         options |= {"tree_learner": "data", "num_machines": machines}
     loss = options.pop("objective")
     everything = lightgbm.Dataset(features, targets, params=options).construct()
     options["objective"] = (lambda predicted, rows: loss(rows.get_label(), predicted)) if callable(loss) else loss
     del features
-    forests = []
-    for number, fold in enumerate(plan.fits):
+    datasets = []
+    for number, fold in enumerate(plan.fits, plan.first):
         chosen: Any = slice(None) if fold is None else np.flatnonzero(folds == fold)
-        rows = everything if fold is None else everything.subset(chosen).construct()
+        datasets.append(everything if fold is None else everything.subset(chosen).construct())
         if plan.continued:
-            rows.set_field("init_score", starts[chosen, number].astype(float))
-        booster = lightgbm.train(options, rows, plan.trees, callbacks=[lambda _: tick(1)])
-        forests.append(compile_forest(booster.dump_model(), plan.settings.depth))
-    return forests
+            datasets[-1].set_field("init_score", starts[chosen, number].astype(float))
+    stopped = threading.Event()
+
+    def after_tree(_: Any) -> None:
+        if stopped.is_set():
+            raise CancelledError
+        tick(1)
+
+    def fit(rows: Any) -> Forest:
+        booster = lightgbm.train(options, rows, plan.trees, callbacks=[after_tree])
+        return compile_forest(booster.dump_model(), plan.settings.depth)
+
+    if machines > 1:  # LightGBM's network belongs to the thread that joined it
+        return [fit(rows) for rows in datasets]
+    with ThreadPoolExecutor(threads // threads_each) as pool:
+        try:
+            return list(pool.map(fit, datasets))
+        finally:
+            stopped.set()  # or Ctrl-C would wait for the fits to end
