@@ -26,8 +26,7 @@ def ortho(countryside, tmp_path_factory):
     return write_raster(tmp_path_factory.mktemp("ortho") / "ortho.tif", countryside.pixels)
 
 
-@pytest.fixture(scope="session")
-def detector():
+def small_detector(**changes):
     """A small model of three stages that knows both the countryside and plain painted roads."""
     scene = draw_scene(700, 700, seed=2)
     plain = [line((0, 40), (400, 90)), line((60, 0), (61, 400)), line((0, 390), (400, 130)), line((0, 201), (400, 201))]
@@ -37,8 +36,21 @@ def detector():
         (surface(roads, image.shape[1:], half_width=2) > 0.5).astype(np.uint8)
         for roads, image in zip((scene.roads, plain), images, strict=True)
     ]
-    small = {"trees": 50, "depth": 4, "learning_rate": 0.25, "points": 25, "pairs": 100, "samples": 50_000, "copies": 2}
-    return CenterlineDetector(**small, workers=2, progress=False).fit(images, masks).set_params(workers=None)
+    small = {"trees": 50, "depth": 4, "learning_rate": 0.25, "points": 25, "pairs": 100, "samples": 50_000, "copies": 3}
+    return CenterlineDetector(**small | changes, workers=2, progress=False).fit(images, masks).set_params(workers=None)
+
+
+@pytest.fixture(scope="session")
+def detector():
+    return small_detector()
+
+
+@pytest.fixture(scope="session")
+def scaling_model(tmp_path_factory):
+    """The file of a model that scales whole scenes, and does not normalise."""
+    path = tmp_path_factory.mktemp("model") / "scaling.boundreg"
+    small_detector(normalise=False, copies=2).save(path)
+    return path
 
 
 @pytest.fixture(scope="session")

@@ -33,7 +33,7 @@ case $name in
     fi ;;
   fields)
     command=(train "$data"/fields_naip/train/{images,labels} --task boundaries)
-    command+=(--set samples=300000 --set copies=1 --set normalise=false)
+    command+=(--set samples=300000 --set copies=1)
     origin="NAIP aerial images with the field labels of Radix (superlinear-ai/agoro-field-boundary-detector)"
     terms="MIT, copyright 2021 Radix; the imagery is public domain" ;;
   boundaries | pb)

@@ -21,30 +21,35 @@ _GLINT = 5  # light above so many times its cell's usual level counts as no more
 
 
 def normalised(
-    values: np.ndarray, valid: np.ndarray, light_bands: int, part: tuple[slice, slice], saturated: float = math.inf
+    values: np.ndarray,
+    valid: np.ndarray,
+    light_bands: int,
+    part: tuple[slice, slice],
+    saturated: float = math.inf,
+    sigma: float = _SIGMA,
 ) -> np.ndarray:
     """Bytes for a `part` of (band, row, column) values, 0 where masked. The first `light_bands` measure light.
 
     The values must begin at the corner of a cell, and go REACH beyond the part's cells or to the image's edge.
-    Those from `saturated` up are left out of the statistics.
+    Those from `saturated` up are left out of the statistics. `sigma` is in cells.
     """
     rows, columns = part
     levels = np.empty((len(values), *valid[part].shape), np.uint8)
     valid = np.ascontiguousarray(valid)
     for index, band in enumerate(values):
         band = np.ascontiguousarray(band, np.uint8 if band.dtype == np.uint8 else np.float32)
-        mean, gain = _local_statistics(band, valid, index < light_bands, saturated)
+        mean, gain = _local_statistics(band, valid, index < light_bands, saturated, sigma)
         _standardise(band, valid, mean, gain, rows.start, columns.start, levels[index])
     return levels
 
 
 def _local_statistics(
-    band: np.ndarray, valid: np.ndarray, light: bool, saturated: float
+    band: np.ndarray, valid: np.ndarray, light: bool, saturated: float, sigma: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean, and the bytes to one unit of the band, at each cell and in a ring of cells around them."""
     moments = np.zeros((3, *(math.ceil(length / CELL) + 2 for length in band.shape)))
     _cell_moments(band, valid, light, saturated, moments)
-    weight, first, second = gaussian_filter(moments, _SIGMA, mode="constant", radius=_RADIUS, axes=(1, 2))
+    weight, first, second = gaussian_filter(moments, sigma, mode="constant", radius=_RADIUS, axes=(1, 2))
     weight = np.maximum(weight, 1e-300)
     mean = first / weight
     spread = np.sqrt(np.maximum(second / weight - mean**2, 0)) + (_LIGHT_FLOOR if light else _OTHER_FLOOR) * abs(mean)

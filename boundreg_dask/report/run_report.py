@@ -10,7 +10,7 @@ from upath import UPath
 
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window
-from boundreg_dask.report.doubt import Doubt
+from boundreg_dask.report.doubt import NOTHING_NOTE, UNSURE_NOTE, Doubt
 from boundreg_dask.report.pages import picture_url, write_page
 from boundreg_dask.report.preview import Preview
 from boundreg_dask.storage.score_store import MASKED
@@ -63,8 +63,8 @@ def write_run_report(
         },
         "Timings": {phase: f"{seconds:.2f} s" for phase, seconds in timings.items()},
     }
-    notes = [note[0].upper() + note[1:] + "." for note in (*doubt.notes, *image["notes"])]
-    notes += _note_on_drawing(drawn, lengths)
+    notes = _note_on_drawing(drawn, lengths) + [_sentence(UNSURE_NOTE)] * doubt.unsure
+    notes += map(_sentence, image["notes"])
     write_page(
         path,
         "run.html",
@@ -92,13 +92,17 @@ def with_other_lines(page: bytes, lines: UPath, base: Grid, shown: Window, thres
     changes = {
         '(<path id="lines" d=")[^"]*': outline,
         '(<path id="nodes" d=")[^"]*': ends,
-        '()<p class="note">The page draws [^<]*</p>': "",
-        "(</h1>)": notes,
+        '()<p class="note">(?:The page draws|Nothing was found)[^<]*</p>': "",
+        r"(</h1>\n  )": notes,
     } | {f"(<th>{name}</th><td>)[^<]*": value for name, value in rows.items()}
     text = page.decode()
     for pattern, value in changes.items():
         text = re.sub(pattern, rf"\g<1>{value}", text, count=1)
     return text.encode()
+
+
+def _sentence(note: str) -> str:
+    return note[0].upper() + note[1:] + "."
 
 
 def _frame(window: Window) -> str:
@@ -110,6 +114,8 @@ def _totals(lengths: np.ndarray) -> dict[str, str]:
 
 
 def _note_on_drawing(drawn: int, lengths: np.ndarray) -> list[str]:
+    if not len(lengths):
+        return [_sentence(NOTHING_NOTE)]
     if drawn == len(lengths):
         return []
     return [f"The page draws the {drawn:,} longest lines; lines.gpkg has all {len(lengths):,}."]

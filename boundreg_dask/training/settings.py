@@ -154,7 +154,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "accurate": _ACCURATE,
     "paper": _PAPER,
 }
-_BOUNDARIES = {"planes": "basic,edges", "busy": 0, "target_reach": 8}
+_BOUNDARIES = {"normalise": False, "planes": "basic,edges", "busy": 0, "target_reach": 8}
 # A photograph's pixel is two base pixels.
 _PHOTOGRAPHS = {
     "normalise": False,

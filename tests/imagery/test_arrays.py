@@ -6,7 +6,7 @@ import rasterio
 import rioxarray
 from affine import Affine
 
-from boundreg_dask import InputError, ingest, open_image
+from boundreg_dask import InputError, ingest, load, open_image
 from boundreg_dask.imagery.images import open_source
 from tests.support.drawing import METRE_GRID, UTM, write_raster
 
@@ -55,13 +55,14 @@ def test_another_band_order_of_a_store_is_another_image(ortho, tmp_path):
     assert (one != other).any().compute()
 
 
-def test_values_are_scaled_even_where_the_data_is_a_speck_in_the_scene(countryside, detector, tmp_path):
+def test_values_are_scaled_even_where_the_data_is_a_speck_in_the_scene(countryside, detector, scaling_model, tmp_path):
     path, profile = tmp_path / "in.tif", {"tiled": True, "sparse_ok": True}
     with rasterio.open(path, "w", "GTiff", 40_000, 40_000, 3, UTM, METRE_GRID, "uint16", 0, **profile) as file:
         file.write(countryside.pixels[:, :200, :200] * np.uint16(16), window=((0, 200), (0, 200)))
-    assert detector.predict(path, tile_size=400)["score"][0, :100, :100].max() > 0.5
+    for one in (detector, load(scaling_model)):
+        assert one.predict(path, tile_size=400)["score"][0, :100, :100].max() > 0.5
     with pytest.raises(InputError, match="ingest"):
-        detector.predict(rioxarray.open_rasterio(path, chunks=2048))["score"][0, 0, 0].compute()
+        load(scaling_model).predict(rioxarray.open_rasterio(path, chunks=2048))["score"][0, 0, 0].compute()
 
 
 def test_numbered_variables_are_known_by_their_descriptions(countryside, tmp_path):

@@ -255,7 +255,6 @@ def test_palette_and_grey_images(countryside, clean, run, tmp_path):
     assert agreement(read_lines(run(tmp_path / "palette.png")).geometry, countryside.roads) > 0.93
     picture.convert("L").save(tmp_path / "grey.png")
     assert read_raster(run(tmp_path / "grey.png") / "score.tif").max() > 100
-    assert "it is grey" in run.said
 
 
 @pytest.mark.parametrize(
@@ -271,20 +270,30 @@ def test_palette_and_grey_images(countryside, clean, run, tmp_path):
     ],
     ids=["12-bit", "16-bit", "raw counts", "unit floats", "reflectance", "dark", "hazy"],
 )
-def test_other_value_ranges_get_one_scaling_and_a_note(countryside, clean, run, tmp_path, dtype, gain, offset):
+def test_other_value_ranges_give_the_same_roads(
+    countryside, clean, scaled_lines, scaling_model, run, tmp_path, dtype, gain, offset
+):
     image = write_raster(tmp_path / "in.tif", (countryside.pixels * float(gain) + offset).astype(dtype))
     assert agreement(read_lines(run(image)).geometry, read_lines(clean).geometry, 1.5) > 0.92
+    assert "values run from" not in run.said
+    assert agreement(read_lines(run(image, "-m", scaling_model)).geometry, scaled_lines, 1.5) > 0.92
     assert f"its {dtype} values run from" in run.said
-    assert not differences(contents(tmp_path / "out"), contents(run(image, "--tile-size", 300)))
+    assert not differences(contents(tmp_path / "out"), contents(run(image, "-m", scaling_model, "--tile-size", 300)))
 
 
-def test_a_mostly_dark_scene_has_its_shadows_lifted(countryside, clean, run, tmp_path):
+@pytest.fixture(scope="module")
+def scaled_lines(ortho, scaling_model, tmp_path_factory):
+    succeed("run", ortho, "-m", scaling_model, "-o", out := tmp_path_factory.mktemp("scaled"), "--outputs", "lines")
+    return read_lines(out).geometry
+
+
+def test_a_mostly_dark_scene_has_its_shadows_lifted(countryside, scaled_lines, scaling_model, run, tmp_path):
     murky = (255 * (countryside.pixels / 205.0) ** 2.8).clip(0, 255).astype(np.uint8)
     image = write_raster(tmp_path / "in.tif", murky)
-    lifted = read_lines(run(image)).geometry
+    lifted = read_lines(run(image, "-m", scaling_model)).geometry
     assert "shadows are lifted" in run.said
-    plain = read_lines(run(image, "--no-stretch")).geometry
-    assert agreement(lifted, read_lines(clean).geometry) > max(0.9, agreement(plain, read_lines(clean).geometry))
+    plain = read_lines(run(image, "-m", scaling_model, "--no-stretch")).geometry
+    assert agreement(lifted, scaled_lines) > max(0.9, agreement(plain, scaled_lines))
 
 
 def test_named_multispectral_bands_are_found_among_the_others(countryside, clean, run, tmp_path):

@@ -113,7 +113,7 @@ def test_a_rerun_goes_on_from_the_last_stage_and_gives_the_same_model(ortho, cou
     real, fits = trainer.fit_problem, []
 
     def second_fails(*arguments):
-        fits.append(arguments[-1])
+        fits.append(arguments[-2])
         if len(fits) == 2:
             raise OSError(errno.ENOSPC, "No space left on device")
         return real(*arguments)

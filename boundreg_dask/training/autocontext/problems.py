@@ -17,7 +17,7 @@ from boundreg_dask.geometry.windows import Window, mirror
 from boundreg_dask.imagery.base.rescaling import layer_extent, layer_window, to_working_grid
 from boundreg_dask.labels.labels import UNLABELLED
 from boundreg_dask.training.data.examples import Example
-from boundreg_dask.training.data.jitter import JITTER_REACH, jittered
+from boundreg_dask.training.data.jitter import JITTER_REACH, jittered, renormalised
 from boundreg_dask.training.data.target import distance_target, truth_window
 from boundreg_dask.training.settings import Settings
 
@@ -115,6 +115,8 @@ class StageProblem(RegressionProblem):
         around = base_window(window, self.layout).grow(JITTER_REACH if copy else 0)
         image = example.image.rescaled(layer.factor)
         base, valid = image.mirrored(around)
+        if copy % 2 and self.settings.normalise and not self.layout.planes.deep:
+            base = renormalised(base, valid)
         if copy:
             valid = trim(valid, JITTER_REACH)
             base = jittered(base, np.random.default_rng(seed), self.settings.dark_asphalt) * valid

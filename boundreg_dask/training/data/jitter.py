@@ -3,11 +3,13 @@
 import numpy as np
 
 from boundreg_dask.filters.measures import colour_count
+from boundreg_dask.filters.normalisation import normalised
 from boundreg_dask.filters.smoothing import blur, radius, to_bytes, trim
 
 _SOFT = 0.8
 JITTER_REACH = radius(_SOFT)
 _GREY_SHARE = 0.08  # so that a colour model does not fail outright on grey imagery
+_CLOSE = 1.0  # cells of the normalisation
 _GREY_BELOW = np.float32(0.14)
 
 
@@ -29,6 +31,16 @@ def jittered(base: np.ndarray, random: np.random.Generator, asphalt: float = 0) 
         curve = np.rint(255 * gains[index] * (np.arange(256) / 255) ** gamma).clip(0, 255).astype(np.uint8)
         bands.append(curve.take(to_bytes(level, 0, 255)))
     return np.stack(bands)
+
+
+def renormalised(base: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """Normalised bytes, set against their closest surroundings alone.
+
+    Far from any line, normalisation makes plain ground grey and its noise strong. Labels are seldom that far from
+    a line, so without such copies the trees would take that ground for something.
+    """
+    whole = slice(0, valid.shape[0]), slice(0, valid.shape[1])
+    return normalised(base, valid, len(base), whole, sigma=_CLOSE)
 
 
 def _with_dark_asphalt(base: np.ndarray, share: np.ndarray) -> np.ndarray:
