@@ -5,14 +5,16 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import xarray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from upath import UPath
 
+from boundreg_dask.errors import with_keywords
 from boundreg_dask.evaluation.metrics import evaluate_results
 from boundreg_dask.imagery.arrays.lazy import open_image as open_image
 from boundreg_dask.imagery.images import names_several, open_imagery, open_sources, to_keep
@@ -36,80 +38,96 @@ from boundreg_dask.training.settings import Settings
 from boundreg_dask.training.train import Trained, train, tune
 from boundreg_dask.vectors.geometries import VectorQuery
 
+Documented = TypeVar("Documented")
+_PARAMETERS = """Parameters
+    ----------
+    preset : {"default", "accurate", "paper", "pb"}
+        The settings to start from. Any setting left at None takes the preset's value. Lengths are in base pixels.
+    workers : int, optional
+        Cores of this machine to use. By default, work goes to the current dask `Client`, or else to every core.
+    memory : str or int, optional
+        Memory to plan for, such as "4GB": here in all, or on each worker.
+    progress : bool
+        Show progress bars.
+    cues, forms, roots, diagonal, energy_scale, texture_scale, texton_scale, textons, classifier, label_reach : optional
+        The settings of the preset "pb", which finds boundaries. `docs/pb.md` describes them.
+"""
 
+
+def _with_parameters(detector: type[Documented]) -> type[Documented]:
+    """Fill in a docstring from the settings' own descriptions."""
+    described = (
+        f"    {name} : optional\n        {one.description}.\n"
+        for name, one in Settings.model_fields.items()
+        if one.description
+    )
+    detector.__doc__ = (detector.__doc__ or "").replace("{parameters}\n", _PARAMETERS + "".join(described))
+    return detector
+
+
+@dataclass(repr=False, eq=False)
 class Detector(BaseEstimator):
-    """A setting left at None takes its preset's value. `docs/reference.md` and `docs/pb.md` say what each means.
-
-    Work goes to the current dask `Client` if there is one, unless `workers` names a number of cores here.
-    """
+    """What the two detectors share. Their docstrings describe the parameters."""
 
     task: ClassVar[str]
-    model_: Model
-    preset: str
-    workers: int | None
-    memory: str | int | None
-    progress: bool
+    model_: Model = field(init=False)
 
-    def __init__(
-        self,
-        preset: str = "default",
-        *,
-        photographs: bool | None = None,
-        resolution: float | None = None,
-        normalise: bool | None = None,
-        planes: Sequence[str] | str | None = None,
-        filters: int | None = None,
-        context_filters: int | None = None,
-        luv: bool | None = None,
-        filter_scales: Sequence[int] | None = None,
-        steered: bool | None = None,
-        points: int | None = None,
-        probes: int | None = None,
-        pairs: int | None = None,
-        keep: int | None = None,
-        refresh: int | None = None,
-        stages: int | None = None,
-        trees: int | None = None,
-        depth: int | None = None,
-        learning_rate: float | None = None,
-        l2: float | None = None,
-        feature_share: float | None = None,
-        loss: str | None = None,
-        samples: int | None = None,
-        busy: float | None = None,
-        copies: int | None = None,
-        dark_asphalt: float | None = None,
-        folds: bool | None = None,
-        sharpness: float | None = None,
-        target_reach: float | None = None,
-        people: str | None = None,
-        gate: float | None = None,
-        sparse: bool | None = None,
-        radii: Sequence[float] | None = None,
-        radius_range: tuple[float, float] | None = None,
-        combine: bool | None = None,
-        ridges: str | None = None,
-        spur: int | None = None,
-        speck: int | None = None,
-        region_share: float | None = None,
-        cues: Sequence[str] | str | None = None,
-        forms: Sequence[str] | str | None = None,
-        roots: bool | None = None,
-        diagonal: float | None = None,
-        energy_scale: float | None = None,
-        texture_scale: float | None = None,
-        texton_scale: float | None = None,
-        textons: int | None = None,
-        classifier: str | None = None,
-        label_reach: float | None = None,
-        seed: int | None = None,
-        origin: str | None = None,
-        terms: str | None = None,
-        workers: int | None = None,
-        memory: str | int | None = None,
-        progress: bool = True,
-    ) -> None:
-        self.__dict__.update((name, value) for name, value in locals().items() if name != "self")
+    preset: str = "default"
+    _: KW_ONLY
+    photographs: bool | None = None
+    resolution: float | None = None
+    normalise: bool | None = None
+    planes: Sequence[str] | str | None = None
+    filters: int | None = None
+    context_filters: int | None = None
+    luv: bool | None = None
+    filter_scales: Sequence[int] | None = None
+    steered: bool | None = None
+    points: int | None = None
+    probes: int | None = None
+    pairs: int | None = None
+    keep: int | None = None
+    refresh: int | None = None
+    stages: int | None = None
+    trees: int | None = None
+    depth: int | None = None
+    learning_rate: float | None = None
+    l2: float | None = None
+    feature_share: float | None = None
+    loss: str | None = None
+    samples: int | None = None
+    busy: float | None = None
+    copies: int | None = None
+    dark_asphalt: float | None = None
+    folds: bool | None = None
+    sharpness: float | None = None
+    target_reach: float | None = None
+    people: str | None = None
+    gate: float | None = None
+    sparse: bool | None = None
+    radii: Sequence[float] | None = None
+    radius_range: tuple[float, float] | None = None
+    combine: bool | None = None
+    ridges: str | None = None
+    spur: int | None = None
+    speck: int | None = None
+    region_share: float | None = None
+    cues: Sequence[str] | str | None = None
+    forms: Sequence[str] | str | None = None
+    roots: bool | None = None
+    diagonal: float | None = None
+    energy_scale: float | None = None
+    texture_scale: float | None = None
+    texton_scale: float | None = None
+    textons: int | None = None
+    classifier: str | None = None
+    label_reach: float | None = None
+    seed: int | None = None
+    origin: str | None = None
+    terms: str | None = None
+    workers: int | None = None
+    memory: str | int | None = None
+    progress: bool = True
 
     def _workers(self) -> AbstractContextManager[Workers]:
         return open_workers(self.workers, memory=self.memory, progress=self.progress)
@@ -118,6 +136,7 @@ class Detector(BaseEstimator):
         check_is_fitted(self)
         return self.model_
 
+    @with_keywords
     def fit(
         self,
         images: Any,
@@ -132,12 +151,36 @@ class Detector(BaseEstimator):
         start: PathLike | Detector | None = None,
         **reading: Any,
     ) -> Self:
-        """Learn from images (paths, folders or arrays) and their labels (masks, vector files or GeoDataFrames).
+        """Learn from images and their labels.
 
-        `work_dir` keeps checkpoints, and on a cluster must be a place that every worker sees. `report` names an HTML
-        file for the precision-recall curve and the worst misses. `start` is a model to adapt, as `train --from` does:
-        a bundled one's name, a file or a fitted detector. `reading` is any of `mosaic`, `res`, `crs`, `bidx`, `nodata`
-        and `alpha`, as for `open_image`.
+        Parameters
+        ----------
+        images : path, array or list
+            Files, folders or arrays.
+        labels : path, array, GeoDataFrame or list
+            Masks, or lines or polygons in any CRS. Folders pair with the images by name.
+        aoi : path, GeoDataFrame or polygon, optional
+            Where the labels are complete.
+        layer, where, width_field : str, optional
+            The label file's layer, an SQL filter on it, and its field of widths in metres.
+        work_dir : path, optional
+            Keeps checkpoints. On a cluster, every worker must see it.
+        report : path, optional
+            An HTML file for the precision-recall curve and the worst misses.
+        start : str, path or detector, optional
+            A model to adapt: a bundled one's name, a file or a fitted detector.
+        **reading
+            Any of `mosaic`, `res`, `crs`, `bidx`, `nodata` and `alpha`, as for `open_image`.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> trial = boundreg_dask.CenterlineDetector(stages=1, trees=20, samples=5000, copies=0)
+        >>> trial.fit("ortho.tif", "roads.gpkg").validation_[-1]["f"] > 0.8
+        True
         """
         query = VectorQuery(layer, where, width_field)
         data = self._training_set(_opened(images, **reading), labels, query, aoi, _model_of(start))
@@ -152,6 +195,7 @@ class Detector(BaseEstimator):
             write_training_report(locate(report), "Training", self.model_.description.training, misses)
         return self
 
+    @with_keywords
     def tune(
         self,
         images: Any,
@@ -166,10 +210,27 @@ class Detector(BaseEstimator):
         work_dir: PathLike | None = None,
         **reading: Any,
     ) -> Any:
-        """Try a grid of `trees`, `depth`, `learning_rate`, `l2` and `feature_share` on one stage's samples.
+        """Try a grid of settings on one stage's samples. The stages before it are trained first.
 
-        The stages before it are trained first. Returns dask-ml's fitted `GridSearchCV`, whose `best_params_` suit
-        `set_params`. The other arguments are those of `fit`.
+        Parameters
+        ----------
+        grid : dict of lists
+            Values for any of `trees`, `depth`, `learning_rate`, `l2` and `feature_share`.
+        stage : int
+            Counted from 1.
+        images, labels, aoi, layer, where, width_field, work_dir, **reading
+            As for `fit`.
+
+        Returns
+        -------
+        dask_ml.model_selection.GridSearchCV
+            Fitted, and scored by R² across the folds. Its `best_params_` suit `set_params`.
+
+        Examples
+        --------
+        >>> trial = boundreg_dask.CenterlineDetector(samples=2000, pairs=50, copies=0)
+        >>> trial.tune("ortho.tif", "roads.gpkg", {"trees": [1, 20]}).best_params_
+        {'trees': 20}
         """
         data = self._training_set(_opened(images, **reading), labels, VectorQuery(layer, where, width_field), aoi)
         with self._working_in(work_dir) as (folder, workers):
@@ -204,6 +265,7 @@ class Detector(BaseEstimator):
 
     @property
     def threshold_(self) -> float:
+        """The score that makes a line, as training chose it."""
         return self._fitted().description.lines.threshold
 
     @property
@@ -212,24 +274,86 @@ class Detector(BaseEstimator):
         return self._fitted().description.training["validation"]
 
     def info(self) -> dict[str, Any]:
+        """Describe the model, as `boundreg-dask info` does.
+
+        Returns
+        -------
+        dict
+
+        Examples
+        --------
+        >>> boundreg_dask.load("roads").info()["bands"]
+        ['red', 'green', 'blue']
+        """
         return describe_model(self._fitted())
 
+    @with_keywords
     def save(self, path: PathLike, overwrite: bool = False) -> None:
+        """Write the model to a file that `load` and the commands read.
+
+        Parameters
+        ----------
+        path : path
+        overwrite : bool
+            Replace what exists.
+
+        Examples
+        --------
+        >>> boundreg_dask.load("roads").save("copy.boundreg")
+        """
         save_model(self._fitted(), claim(path, overwrite))
 
+    @with_keywords
     def predict(
         self, image: Any, *, tile_size: int | None = None, stages: bool = False, stretch: bool = True
     ) -> xarray.Dataset:
-        """A lazy `score(radius, y, x)` on the working grid, NaN where masked. A window computes only its tiles."""
+        """Score an image lazily. Computing a window reads only its own tiles.
+
+        Parameters
+        ----------
+        image : path or array
+            Anything that `open_image` takes or gives.
+        tile_size : int, optional
+            The side of a chunk, in input pixels. It does not change the scores.
+        stages : bool
+            Also give each stage's score, as `stages`.
+        stretch : bool
+            Scale unfamiliar values, for a model that does not normalise.
+
+        Returns
+        -------
+        xarray.Dataset
+            `score(radius, y, x)` on the working grid, from 0 to 1, and NaN where masked.
+
+        Examples
+        --------
+        >>> boundreg_dask.load("roads").predict("ortho.tif")["score"].dims
+        ('radius', 'y', 'x')
+        """
         return lazy_scores(self._fitted(), open_imagery(image), tile_size, stages, stretch)
 
+    @with_keywords
     def features(self, image: Any, *, tile_size: int | None = None, stretch: bool = True) -> xarray.DataArray:
-        """The image planes that the trees read, as lazy bytes `(plane, y, x)` on the working grid.
+        """What the model reads of an image, lazily, on the working grid.
 
-        Of Pb, what its classifier reads, as lazy floats `(orientation, feature, y, x)`.
+        Parameters
+        ----------
+        image, tile_size, stretch
+            As for `predict`.
+
+        Returns
+        -------
+        xarray.DataArray
+            Bytes as (plane, y, x) or, from Pb, floats as (orientation, feature, y, x).
+
+        Examples
+        --------
+        >>> boundreg_dask.load("roads").features("ortho.tif").dims
+        ('plane', 'y', 'x')
         """
         return lazy_features(self._fitted(), open_imagery(image), tile_size, stretch)
 
+    @with_keywords
     def trace(
         self,
         scores: xarray.Dataset,
@@ -239,11 +363,34 @@ class Detector(BaseEstimator):
         min_length: float = 0,
         simplify: float = 0,
     ) -> Network:
-        """The network of `predict`'s scores, of `scores.zarr`, or of a window of either. Lengths are in metres."""
+        """Turn scores into a network of lines.
+
+        Parameters
+        ----------
+        scores : xarray.Dataset
+            From `predict` or from `scores.zarr`, or a window of either.
+        threshold : float, optional
+            The score that makes a line. By default it is `threshold_`.
+        crests : bool
+            Give the score's plain crests, with no tracing.
+        min_length, simplify : float
+            In metres: drop shorter dead ends and lone pieces, and vertices that move a line less than this.
+
+        Returns
+        -------
+        Network
+
+        Examples
+        --------
+        >>> roads = boundreg_dask.load("roads")
+        >>> roads.trace(roads.predict("ortho.tif"), min_length=20)
+        <Network of ... lines, ... km>
+        """
         model, options = self._fitted(), TraceOptions(threshold, crests, min_length, simplify)
         with self._workers() as workers:
             return trace_scores(scores, model, options, workers)
 
+    @with_keywords
     def run(
         self,
         images: Any,
@@ -263,9 +410,40 @@ class Detector(BaseEstimator):
         mosaic: bool = False,
         **reading: Any,
     ) -> list[UPath]:
-        """What `boundreg-dask run` does. Returns the folders that hold results.
+        """Write rasters, a network and a report, as `boundreg-dask run` does. A second call does only what is left.
 
-        `reading` is any of `res`, `crs`, `bidx`, `nodata` and `alpha`, as for `open_image`.
+        Parameters
+        ----------
+        images : path, array or list
+        out : path
+            The folder for the results. Of several images, each gets a folder inside it.
+        outputs : list of str
+            Of score, ridges, lines, radius, mask, regions, scores, stages and report. By default, all but stages.
+        tiles : bool
+            False works on the whole image at once.
+        bounds, aoi : optional
+            A part of the image: (west, south, east, north) in its CRS, or polygons in any.
+        out_res : float, optional
+            The rasters' pixel size in metres. By default it is the input's.
+        blocks : bool, optional
+            Write the results in parts, as is the default for huge scenes.
+        tile_size, stretch, threshold, crests
+            As for `predict` and `trace`.
+        overwrite : bool
+            Replace what exists.
+        mosaic, **reading
+            As for `open_image`.
+
+        Returns
+        -------
+        list of paths
+            The folders that hold results.
+
+        Examples
+        --------
+        >>> (folder,) = boundreg_dask.load("roads").run("ortho.tif", "found", outputs=["lines"])
+        >>> (folder / "lines.gpkg").exists()
+        True
         """
         model = self._fitted()
         options = RunOptions(
@@ -276,11 +454,25 @@ class Detector(BaseEstimator):
             return Folders(run_images(model, sources, locate(out), by_stem, options, workers))
 
 
+@_with_parameters
 class CenterlineDetector(Detector):
-    """Finds the middle of roads and other long, narrow things."""
+    """Finds the middle of roads and other long, narrow things.
+
+    {parameters}
+
+    References
+    ----------
+    Sironi, Türetken, Lepetit and Fua, "Multiscale Centerline Detection", IEEE TPAMI, 2016.
+
+    Examples
+    --------
+    >>> boundreg_dask.CenterlineDetector("accurate", radii=[6, 14])
+    CenterlineDetector(preset='accurate', radii=[6, 14])
+    """
 
     task = "centerlines"
 
+    @with_keywords
     def learn_bank(
         self,
         places: Sequence[tuple[Any, Any]],
@@ -294,22 +486,69 @@ class CenterlineDetector(Detector):
         report: PathLike | None = None,
         **reading: Any,
     ) -> Self:
-        """What `boundreg-dask learn-bank` does. Each place is a pair of images and labels, as `fit` takes them."""
+        """Train a model with a deep filter bank of its own. It needs the extra `bank`.
+
+        Parameters
+        ----------
+        places : list of (images, labels)
+            Each pair as `fit` takes it.
+        leave_out : list of (images, labels)
+            Further places, kept from the bank until the trees and the threshold are chosen on them.
+        batches : int, optional
+            How long the bank learns. By default it is the preset's, which is thousands.
+        teacher : str, path or detector, optional
+            Also learn from what this model's bank sees.
+        layer, where, work_dir, report, **reading
+            As for `fit`.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> trial = boundreg_dask.CenterlineDetector(stages=1, trees=10, samples=2000, copies=0)
+        >>> trial.learn_bank([("ortho.tif", "roads.gpkg")], batches=5).info()["deep_bank"]
+        {'layers': ...}
+        """
         kept, aside = ([(_opened(images, **reading), labels) for images, labels in own] for own in (places, leave_out))
         query = VectorQuery(layer, where)
         recipe = BankRecipe.of(kept, aside, self.preset, batches, _model_of(teacher), self._changes(), query)
         return self._learn(recipe.train, work_dir, report)
 
 
+@_with_parameters
 class BoundaryDetector(Detector):
-    """Finds the outlines of regions, from polygons or rasters of region numbers."""
+    """Finds the outlines of regions, from polygons or rasters of region numbers.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> boundreg_dask.BoundaryDetector("pb", classifier="logistic").get_params()["classifier"]
+    'logistic'
+    """
 
     task = "boundaries"
 
+    @with_keywords
     def predict_oriented(self, image: Any, *, tile_size: int | None = None, stretch: bool = True) -> xarray.DataArray:
-        """From the preset `pb`: the lazy probability of a boundary `(orientation, y, x)`, NaN where masked.
+        """The probability of a boundary at each orientation, lazily. Only a model of the preset `pb` has it.
 
-        `orientation` is the boundary's, in degrees anticlockwise from the rows.
+        Parameters
+        ----------
+        image, tile_size, stretch
+            As for `predict`.
+
+        Returns
+        -------
+        xarray.DataArray
+            As (orientation, y, x), NaN where masked. `orientation` is in degrees anticlockwise from the rows.
+
+        Examples
+        --------
+        >>> boundreg_dask.load("pb").predict_oriented("ortho.tif").sizes["orientation"]
+        12
         """
         return lazy_oriented(self._fitted(), open_imagery(image), tile_size, stretch)
 
@@ -322,8 +561,24 @@ def _model_of(model: PathLike | Detector | None) -> Model | None:
     return None if model is None else model._fitted() if isinstance(model, Detector) else load_model(model)
 
 
+@with_keywords
 def load(model: PathLike = "roads") -> Detector:
-    """A bundled model by its name, or a file from `train` or `save`."""
+    """Open a trained model.
+
+    Parameters
+    ----------
+    model : str or path
+        A file from `save` or `train`, or "roads", "roads-accurate", "fields", "boundaries" or "pb".
+
+    Returns
+    -------
+    CenterlineDetector or BoundaryDetector
+
+    Examples
+    --------
+    >>> boundreg_dask.load("fields").task
+    'boundaries'
+    """
     loaded = load_model(model)
     about = loaded.description
     detector = (CenterlineDetector if about.task == "centerlines" else BoundaryDetector)(loaded.scorer.preset)
@@ -333,6 +588,7 @@ def load(model: PathLike = "roads") -> Detector:
     return detector
 
 
+@with_keywords
 def evaluate(
     out: PathLike,
     labels: Any,
@@ -346,15 +602,57 @@ def evaluate(
     workers: int | None = None,
     progress: bool = True,
 ) -> dict[str, Any]:
-    """What `boundreg-dask evaluate` prints."""
+    """Measure results against labels, as `boundreg-dask evaluate` does.
+
+    Parameters
+    ----------
+    out : path
+        The folder that `run` wrote.
+    labels, aoi, layer, where
+        As for a detector's `fit`.
+    metric : {"centerline", "bsds", "apls", "topo", "diadem"}
+    thresholds : int, optional
+        Points on the precision-recall curve.
+    tolerance : float, optional
+        How near counts as found: metres, or for bsds a share of the diagonal.
+    workers, progress
+        As for a detector.
+
+    Returns
+    -------
+    dict
+        The figures, with the main one under the metric's name.
+
+    Examples
+    --------
+    >>> (folder,) = boundreg_dask.load("roads").run("ortho.tif", "judged", outputs=["lines"])
+    >>> boundreg_dask.evaluate(folder, "roads.gpkg")["centerline"] > 0.5
+    True
+    """
     with open_workers(workers, progress=progress) as pool:
         return evaluate_results(out, labels, pool, metric, tolerance, thresholds, aoi, layer, where)
 
 
+@with_keywords
 def ingest(image: Any, out: PathLike, *, overwrite: bool = False, workers: int | None = None, **reading: Any) -> None:
-    """Store an image as chunked zarr, which `open_image` and every command read. Several become one mosaic.
+    """Store imagery as chunked zarr, which `open_image` and every command read.
 
-    `reading` is any of `res`, `crs`, `bidx`, `nodata` and `alpha`, as for `open_image`.
+    Parameters
+    ----------
+    image : path, array or list
+        Several become one mosaic.
+    out : path
+        The store, whose name ends in .zarr.
+    overwrite : bool
+        Replace what exists.
+    workers : int, optional
+        As for a detector.
+    **reading
+        As for `open_image`.
+
+    Examples
+    --------
+    >>> boundreg_dask.ingest("ortho.tif", "ortho.zarr")
     """
     reading.pop("mosaic", None)  # the command takes the option too
     (source,) = open_sources(image, ReadOptions(**reading), mosaic=True)

@@ -13,7 +13,7 @@ from matplotlib.transforms import Affine2D
 from sklearn.utils.validation import check_is_fitted
 
 from boundreg_dask.autocontext.scorer import AutoContext
-from boundreg_dask.errors import InputError
+from boundreg_dask.errors import InputError, with_keywords
 from boundreg_dask.estimators import Detector
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.imagery.arrays.array_grid import grid_of
@@ -26,8 +26,27 @@ _SIDE = 2000  # pixels that are drawn, at most, along a side
 _LINE_COLOUR, _SCORE_COLOURS = "#ffe11a", "magma"
 
 
+@with_keywords
 def overlay(image: Any, lines: Network | None = None, scores: Any = None, *, axes: Any = None) -> Any:
-    """An image (a path, an array or a window of `open_image`) in its own coordinates, under scores and lines."""
+    """Draw an image in its own coordinates, under scores and lines.
+
+    Parameters
+    ----------
+    image : path or array
+        It may be a window of `open_image`.
+    lines, scores : optional
+        From a detector's `trace` and `predict`.
+    axes : matplotlib.axes.Axes, optional
+        To draw on.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> axes = plot.overlay("ortho.tif", scores=boundreg_dask.load("roads").predict("ortho.tif"))
+    """
     source = open_source(image)
     _check_size(source.grid.window.size)
     values, valid = source.read(source.grid.window, colour_places(source.bands) if len(source.bands) >= 3 else [0])
@@ -54,7 +73,21 @@ def overlay(image: Any, lines: Network | None = None, scores: Any = None, *, axe
 
 
 def stages(scores: xarray.Dataset) -> Any:
-    """The score after each stage, from `predict(..., stages=True)` or a window of it."""
+    """Draw the score after each stage.
+
+    Parameters
+    ----------
+    scores : xarray.Dataset
+        From `predict(..., stages=True)`, or a window of it.
+
+    Returns
+    -------
+    array of matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> panels = plot.stages(boundreg_dask.load("roads").predict("ortho.tif", stages=True))
+    """
     if "stages" not in scores:
         raise InputError("These scores hold only the last stage. Ask `predict` for stages=True.")
     each = _at_best_radius(scores["stages"])
@@ -62,7 +95,25 @@ def stages(scores: xarray.Dataset) -> Any:
 
 
 def layers(array: xarray.DataArray, columns: int = 4, **style: Any) -> Any:
-    """A picture for each plane, radius or orientation of a (layer, y, x) array. `style` goes to `imshow`."""
+    """Draw each plane, radius or orientation of an array.
+
+    Parameters
+    ----------
+    array : xarray.DataArray
+        As (layer, y, x).
+    columns : int
+        Pictures in a row.
+    **style
+        For `imshow`.
+
+    Returns
+    -------
+    array of matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> panels = plot.layers(boundreg_dask.load("roads").features("ortho.tif")[:3], cmap="viridis")
+    """
     if array.ndim != 3:
         raise InputError(f"This array has the axes {array.dims}. Select from it until one is left beside y and x.")
     _check_size(array.size)
@@ -75,7 +126,22 @@ def layers(array: xarray.DataArray, columns: int = 4, **style: Any) -> Any:
 
 
 def filters(detector: Detector) -> Any:
-    """A fitted detector's learned filters, one picture for each bank."""
+    """Draw each bank of learned filters.
+
+    Parameters
+    ----------
+    detector : CenterlineDetector or BoundaryDetector
+        Fitted with the planes `learned`.
+
+    Returns
+    -------
+    array of matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> trial = boundreg_dask.CenterlineDetector("paper", filters=6, context_filters=2, stages=1, trees=5, samples=2000)
+    >>> panels = plot.filters(trial.fit("ortho.tif", "roads.gpkg"))
+    """
     check_is_fitted(detector)
     scorer = detector.model_.scorer
     if not (isinstance(scorer, AutoContext) and scorer.planes.banks):
@@ -95,7 +161,23 @@ def filters(detector: Detector) -> Any:
 
 
 def curves(results: Detector | Mapping[str, Any], *, axes: Any = None) -> Any:
-    """Precision against recall: a detector's stages in training, a result of `evaluate`, or several by name."""
+    """Draw precision against recall.
+
+    Parameters
+    ----------
+    results : detector or dict
+        A detector's stages in training, a result of `evaluate`, or several results by name.
+    axes : matplotlib.axes.Axes, optional
+        To draw on.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> axes = plot.curves(boundreg_dask.load("roads"))
+    """
     named: Mapping[str, Any]
     if isinstance(results, Detector):
         named = {stage["step"]: stage for stage in results.validation_}

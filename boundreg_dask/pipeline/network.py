@@ -10,7 +10,7 @@ from typing import Any
 
 from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.crests.surface import score_window
-from boundreg_dask.errors import InputError
+from boundreg_dask.errors import InputError, with_keywords
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window
@@ -160,6 +160,7 @@ class Network:
         """
         return (routing_graph if directed else undirected_graph)(self.lines, self.nodes, self.crs)
 
+    @with_keywords
     def to_file(self, path: PathLike, to_crs: str | None = None, overwrite: bool = False) -> None:
         """Write the network as `boundreg-dask trace` does.
 

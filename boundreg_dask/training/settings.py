@@ -184,6 +184,4 @@ def make_settings(task: str, preset: str, changes: Mapping[str, Any], photograph
     )
     if settings.radii and settings.task == "boundaries":
         raise InputError("Boundaries have no width, so --radii does not go with --task boundaries.")
-    if len(set(settings.radii)) < len(settings.radii):
-        raise InputError("--radii names a radius twice. Give different ones, such as 6,8.")
     return settings

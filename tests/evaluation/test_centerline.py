@@ -95,7 +95,7 @@ def test_what_a_measure_cannot_take_is_named(out, tmp_path):
     assert "--metric apls" in refusal("evaluate", out / "lines.gpkg", labels)
     assert "--metric centerline" in refusal("evaluate", out, labels, "--metric", "bsds")
     for count in (-1, 0):
-        with pytest.raises(InputError, match=f"--thresholds is {count}"):
+        with pytest.raises(InputError, match=f"`thresholds` is {count}"):
             evaluate(out, labels, thresholds=count)
 
 

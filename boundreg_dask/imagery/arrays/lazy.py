@@ -9,7 +9,7 @@ import numpy as np
 import xarray
 from dask.tokenize import tokenize
 
-from boundreg_dask.errors import InputError, redact
+from boundreg_dask.errors import InputError, redact, with_keywords
 from boundreg_dask.geometry.grid import stated_attribute
 from boundreg_dask.geometry.windows import Window
 from boundreg_dask.imagery.arrays.array_image import ArrayImage, from_array
@@ -21,6 +21,7 @@ from boundreg_dask.storage.stores import grid_coordinates
 _ORIGIN = "boundreg_source"
 
 
+@with_keywords
 def open_image(
     image: Any,
     *,
@@ -32,10 +33,32 @@ def open_image(
     alpha: Literal["auto", "mask", "data"] = "auto",
     chunks: int = 2048,
 ) -> xarray.DataArray:
-    """Open a file, a store or an array, or with `mosaic` a folder or list of files, without reading its pixels.
+    """Open an image without reading its pixels.
 
-    The result has axes (band, y, x), its mask in the coordinate `valid`, and its CRS and transform under `.rio`.
-    The other options are those of the command line.
+    Parameters
+    ----------
+    image : path, array or list
+        A file, a zarr store or an array.
+    mosaic : bool
+        Open a folder or a list of files as one scene.
+    res, crs, nodata : optional
+        A pixel's size in metres, the CRS, and the value of missing pixels. Each overrules the file.
+    bidx : list of int, optional
+        The bands to read as red, green, blue and infrared, counted from 1.
+    alpha : {"auto", "mask", "data"}
+        What an alpha band holds.
+    chunks : int
+        The side of a chunk, in pixels.
+
+    Returns
+    -------
+    xarray.DataArray
+        Lazy, as (band, y, x). Its mask is the coordinate `valid`, and its CRS and transform are under `.rio`.
+
+    Examples
+    --------
+    >>> boundreg_dask.open_image("ortho.tif").dims
+    ('band', 'y', 'x')
     """
     source, *others = open_sources(image, ReadOptions(res, crs, bidx, nodata, alpha), mosaic)
     if others:

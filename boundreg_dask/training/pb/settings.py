@@ -45,7 +45,7 @@ class PbSettings(CommonSettings, Recipe):
 def make_pb_settings(task: str, changes: Mapping[str, Any], photographs: bool = False) -> PbSettings:
     """`photographs` is what the labels suggest; a change may overrule it."""
     if task != "boundaries":
-        raise InputError("The preset pb finds boundaries. Add --task boundaries, or in Python use BoundaryDetector.")
+        raise InputError("The preset pb finds boundaries. Train it with --task boundaries.")
     settings = PbSettings.checked({"photographs": photographs, **changes})
     # A photograph's pixel is two base pixels.
     halved = settings.photographs and "resolution" not in changes
