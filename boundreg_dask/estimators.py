@@ -447,7 +447,17 @@ class Detector(BaseEstimator):
         """
         model = self._fitted()
         options = RunOptions(
-            outputs, tiles, tile_size, bounds, aoi, out_res, blocks, threshold, stretch, overwrite, crests
+            outputs=outputs,
+            tiles=tiles,
+            tile_size=tile_size,
+            bounds=bounds,
+            aoi=aoi,
+            out_res=out_res,
+            blocks=blocks,
+            threshold=threshold,
+            crests=crests,
+            stretch=stretch,
+            overwrite=overwrite,
         )
         sources, by_stem = _opened(images, mosaic, **reading), not mosaic and names_several(images)
         with self._workers() as workers:
@@ -558,7 +568,9 @@ def _opened(images: Any, mosaic: bool = False, **reading: Any) -> list[Source]:
 
 
 def _model_of(model: PathLike | Detector | None) -> Model | None:
-    return None if model is None else model._fitted() if isinstance(model, Detector) else load_model(model)
+    if isinstance(model, Detector):
+        return model._fitted()
+    return None if model is None else load_model(model)
 
 
 @with_keywords

@@ -48,6 +48,7 @@ def test_the_docstring_is_whole_and_its_example_works(call, given, monkeypatch):
     if call.__name__ == "learn_bank" and not importlib.util.find_spec("torch"):
         pytest.skip("it needs the extra `bank`")
     monkeypatch.chdir(folder)
+    monkeypatch.setattr("boundreg_dask.training.autocontext.sparse_coding._STEPS", 3)  # the filters need not be good
     names = {"boundreg_dask": boundreg_dask, "plot": plot, "network": network}
     example = doctest.DocTestParser().get_doctest(text, names, call.__qualname__, None, 0)
     failed, tried = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example)

@@ -1,7 +1,5 @@
 """From labelled images to a whole model, or to a search over its settings."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -53,20 +51,17 @@ def train(data: TrainingSet, work_dir: UPath, workers: Workers, bank: DeepBank |
         misses = trainer.validator.worst_misses(trainer.latest, lines.threshold)
         tracer, tracing = None, None
         if settings.task == "centerlines":
-            validation_tiles = [
-                tile._replace(lines=lines) for tile in trainer.validator.validation_tiles(trainer.latest)
-            ]
-            tracer, tracing = train_tracer(validation_tiles, settings.seed, workers, start.tracer if start else None)
-    record = _record(settings, tiles, trainer.copies, trainer.figures) | {"tracing": tracing} | before
+            aside = [tile._replace(lines=lines) for tile in trainer.validator.validation_tiles(trainer.latest)]
+            tracer, tracing = train_tracer(aside, settings.seed, workers, start.tracer if start else None)
+    record = {"copies": trainer.copies, "validation": trainer.figures, "tracing": tracing} | before
     description = Description(
-        **_shared_description(data, radiometry, lines),
+        **_shared_description(data, tiles, radiometry, lines, record),
         steered=settings.steered,
         gate=settings.gate,
         sparse=settings.on_lattice,
         logistic=settings.classifies,
         trained_radii=settings.radii,
         radii=tuple(layer.radius for layer in trainer.layers) if settings.radii else (),
-        training=record,
     )
     scorer = AutoContext(description, trainer.layout.planes, chains, combiners, interior)
     return Trained(Model(description, scorer, tracer), misses)
@@ -119,15 +114,16 @@ def _trainer(
         from boundreg_dask.training.pb.train import plane_textons  # dask-ml is slow to import
 
         planes = replace(planes, textons=plane_textons(tiles, settings.seed, folder, workers))
-    reading = settings.steered, not settings.pairs, settings.gate, settings.classifies, settings.on_lattice
-    return Trainer(
-        tiles,
-        settings,
-        Layout(replace(planes, deep=bank), reach_of(STENCILS[settings.points]), *reading),
-        layers,
-        folder,
-        workers,
+    layout = Layout(
+        planes=replace(planes, deep=bank),
+        stencil_reach=reach_of(STENCILS[settings.points]),
+        steered=settings.steered,
+        plain=not settings.pairs,
+        gate=settings.gate,
+        logistic=settings.classifies,
+        sparse=settings.on_lattice,
     )
+    return Trainer(tiles, settings, layout, layers, folder, workers)
 
 
 def _train_pb(
@@ -143,35 +139,22 @@ def _train_pb(
     sampler = make_sampler(data, tiles, settings, workers)
     pb = fit_pb(settings, sampler, folder)
     lines, figures, misses = validate_pb(pb, settings, sampler)
-    description = Description(
-        **_shared_description(data, radiometry, lines),
-        steered=False,
-        gate=0,
-        logistic=False,
-        trained_radii=(),
-        radii=(),
-        training=_record(settings, tiles, 0, [figures]),
-    )
+    shared = _shared_description(data, tiles, radiometry, lines, {"copies": 0, "validation": [figures]})
+    description = Description(**shared, steered=False, gate=0, logistic=False, trained_radii=(), radii=())
     return Trained(Model(description, pb), misses)
 
 
 def _shared_description(
-    data: TrainingSet, radiometry: Radiometry | Normalisation, lines: LineSettings
+    data: TrainingSet, tiles: Sequence[Tile], radiometry: Radiometry | Normalisation, lines: LineSettings, record: dict
 ) -> dict[str, Any]:
     settings = data.settings
-    regions = round(settings.region_share * lines.threshold, 4) if settings.task == "boundaries" else None
-    own = settings.model_dump(include={"task", "resolution", "photographs", "origin", "terms"})
-    return own | {"bands": data.bands, "radiometry": radiometry, "lines": lines, "region_threshold": regions}
-
-
-def _record(
-    settings: Settings | PbSettings, tiles: Sequence[Tile], copies: int, figures: list[dict[str, Any]]
-) -> dict[str, Any]:
-    return {
+    training = {
         "version": __version__,
         "images": len({tile.example for tile in tiles}),
         "labelled_km2": round(sum(tile.contents.labelled for tile in tiles) * settings.resolution**2 / 1e6, 3),
-        "copies": copies,
         "settings": settings.model_dump(mode="json", exclude={"origin", "terms"}),
-        "validation": figures,
     }
+    regions = round(settings.region_share * lines.threshold, 4) if settings.task == "boundaries" else None
+    own = settings.model_dump(include={"task", "resolution", "photographs", "origin", "terms"})
+    own |= {"bands": data.bands, "radiometry": radiometry, "lines": lines, "region_threshold": regions}
+    return own | {"training": training | record}

@@ -52,7 +52,8 @@ def learn_planes(
 
     def learn() -> dict[str, Any]:
         shares = _shares(bands, settings)
-        richest = sorted(tiles, key=lambda tile: -sum(tile.contents.lines))[: 2 * _TILES : 1 + (len(tiles) > _TILES)]
+        ranked = sorted(tiles, key=lambda tile: -sum(tile.contents.lines))
+        richest = ranked[: 2 * _TILES : 2] if len(ranked) > _TILES else ranked
         count = -(-_PATCHES // len(richest))
         jobs = (
             job(_patches, tile=tile, kinds=list(shares), count=count, settings=settings, seed=seed)
@@ -78,7 +79,7 @@ def _shares(bands: tuple[str, ...], settings: Settings) -> dict[tuple[int, int],
     """How many filters each (channel, spacing) gets. Lightness gets a double share; the target's come last."""
     further = len(bands) - colour_count(len(bands))
     weights = {
-        (channel, spacing): 1 + (channel == 0)
+        (channel, spacing): 2 if channel == 0 else 1
         for channel in range((3 if settings.luv else 1) + further)
         for spacing in settings.filter_scales
     }

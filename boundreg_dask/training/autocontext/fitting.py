@@ -1,7 +1,7 @@
 """From a problem to its forests: samples are drawn once, and the trees grow in rounds, each on its own features."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -31,7 +31,6 @@ def fit_problem(
     problem: RegressionProblem,
     tiles: Sequence[SampleTile],
     wanted: np.ndarray,
-    settings: Settings,
     fits: tuple[bool | None, ...],
     workers: Workers,
     label: str,
@@ -41,9 +40,10 @@ def fit_problem(
 
     With an `earlier` stage for each output, the new trees are added to its own.
     """
+    settings = problem.settings
     each = settings.refresh or settings.trees
     trees = [min(each, settings.trees - done) for done in range(0, settings.trees, each)]
-    rounds, drawn = _draw(problem, tiles, wanted, len(trees), settings, workers, label, earlier)
+    rounds, drawn = _draw(problem, tiles, wanted, len(trees), workers, label, earlier)
     outputs, stages, spans = len(problem.outputs(tiles[0].layer)), [], []
     with progress_bar(outputs * len(fits) * settings.trees, f"{label}: fitting", workers.progress) as bar:
         for output in range(outputs):
@@ -73,12 +73,12 @@ def fit_problem(
 
 
 def problem_samples(
-    problem: RegressionProblem, tiles: Sequence[SampleTile], wanted: np.ndarray, settings: Settings, workers: Workers
+    problem: RegressionProblem, tiles: Sequence[SampleTile], wanted: np.ndarray, workers: Workers
 ) -> list[Any]:
     """A job for each tile's `Samples`, with the features that a first round of trees would get."""
-    (features,), drawn = _draw(problem, tiles, wanted, 1, settings, workers, "tuning")
+    (features,), drawn = _draw(problem, tiles, wanted, 1, workers, "tuning")
     inputs = [{"drawn": part, "number": 0, "starts": None} for part in drawn]
-    plan = BoostingRound(settings, settings.trees, len(features.table), (None,))
+    plan = BoostingRound(problem.settings, problem.settings.trees, len(features.table), (None,))
     columns = _best_columns(inputs, 0, wanted.sum(), plan, workers)
     return [job(_samples, **part, output=0, columns=columns) for part in inputs]
 
@@ -88,12 +88,12 @@ def _draw(
     tiles: Sequence[SampleTile],
     wanted: np.ndarray,
     count: int,
-    settings: Settings,
     workers: Workers,
     label: str,
     earlier: Sequence[Stage] = (),
 ) -> tuple[list[FeatureSet], list[Any]]:
     """The features of so many rounds and then of the `earlier` stages, and each tile's samples, left on the workers."""
+    settings = problem.settings
     random, points = np.random.default_rng([settings.seed, problem.stage]), STENCILS[settings.points]
     rounds = [draw_features(points, problem.plane_count, settings.pairs, random, settings.probes) for _ in range(count)]
     rounds += [stage.features for stage in earlier]
@@ -145,7 +145,9 @@ def _check_memory(samples: float, widths: Sequence[int], settings: Settings, wor
         )
 
 
-def _fit(jobs: Sequence[Any], plan: BoostingRound, workers: Any, tick: Any) -> tuple[list[Forest], int]:
+def _fit(
+    jobs: Sequence[Any], plan: BoostingRound, workers: Any, tick: Callable[[int], Any]
+) -> tuple[list[Forest], int]:
     if workers.client is None:
         return fit_here(jobs, plan, workers, tick), 1
     from boundreg_dask.training.boosting.cluster_boosting import fit_on_cluster  # distributed is slow to import

@@ -1,7 +1,5 @@
 """What a forest learns from: which planes it reads in a tile of training imagery, and what it should say there."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,8 +1,7 @@
 """The passes over the tiles that each problem makes: counting, drawing its samples, and storing its scores."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,9 @@ from boundreg_dask.autocontext.stages import Stage
 from boundreg_dask.filters.stencil import FeatureSet
 from boundreg_dask.model.model import Model
 from boundreg_dask.model.tile_scores import score_tile
+from boundreg_dask.parallel.workers import Workers, job
 from boundreg_dask.training.autocontext.problems import RegressionProblem, SampleTile, ScoreMap
+from boundreg_dask.training.data.examples import Example
 
 NEAR = 0.02  # a pixel with a target above this counts as near a line
 _EMPTY_GROUND = 0.25  # of the mean density of lines, so that ground with none still gives samples
@@ -61,6 +62,12 @@ def draw_samples(
     )
     folds = tile.example.folds(tile.window, tile.layer.factor).flat[indices[0]]
     return TileSamples(list(matrices), targets.reshape(len(targets), -1)[:, indices[0]].T, folds)
+
+
+def create_score_maps(examples: Iterable[Example], outputs: Sequence[ScoreMap], copies: int, workers: Workers) -> None:
+    maps = list(product(outputs, range(copies + 1)))
+    jobs = [job(one.create_scores, regions={own.name(copy): own.region(one) for own, copy in maps}) for one in examples]
+    workers.run(jobs, len(jobs), None)
 
 
 def store_model_scores(model: Model, tile: SampleTile, output: ScoreMap) -> None:

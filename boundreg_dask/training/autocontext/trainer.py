@@ -1,7 +1,5 @@
 """The regressors of a model, fitted one after another. Each finished step is a checkpoint."""
 
-from __future__ import annotations
-
 import json
 import logging
 from collections.abc import Sequence
@@ -27,7 +25,13 @@ from boundreg_dask.training.autocontext.problems import (
     ScoreMap,
     StageProblem,
 )
-from boundreg_dask.training.autocontext.sampling import allocate_samples, count_pixels, store_model_scores, store_scores
+from boundreg_dask.training.autocontext.sampling import (
+    allocate_samples,
+    count_pixels,
+    create_score_maps,
+    store_model_scores,
+    store_scores,
+)
 from boundreg_dask.training.autocontext.validation import Validator
 from boundreg_dask.training.checkpoints import checkpointed
 from boundreg_dask.training.data.examples import Example, Tile, tiles_over
@@ -66,15 +70,10 @@ class Trainer:
     def measure_start(self, start: Model) -> dict[str, Any]:
         """How the model to adapt does on these labels as it stands, at its own threshold."""
         output, shared = ScoreMap("start", SINGLE_SCALE), self.workers.share(start)
-        examples = self.validator.examples
-        makers = [job(one.create_scores, regions={output.name(0): one.region}) for one in examples]
-        self.workers.run(makers, len(makers), None)
-        tiles = [tile for tile in self._sample_tiles([SINGLE_SCALE], 0) if tile.example in examples]
-        self.workers.run(
-            (job(store_model_scores, model=shared, tile=tile, output=output) for tile in tiles),
-            len(tiles),
-            "scoring the start",
-        )
+        create_score_maps(self.validator.examples, [output], 0, self.workers)
+        tiles = [tile for tile in self._sample_tiles([SINGLE_SCALE], 0) if tile.example in self.validator.examples]
+        jobs = (job(store_model_scores, model=shared, tile=tile, output=output) for tile in tiles)
+        self.workers.run(jobs, len(tiles), "scoring the start")
         figures = self.validator.measure_at([output], start.description.lines.threshold)
         log.info("The model to start from: F %.3f on these labels.", figures["f"])
         return figures
@@ -88,7 +87,7 @@ class Trainer:
         ]
         earlier = [[chain[index]] for chain in self.start.chains] if self.start else [[]] * len(by_chain)
         fitted = [
-            self._fit(f"stage{index}_chain{chain}", problem, layers, self.settings, self.fits, label, earlier[chain])
+            self._fit(f"stage{index}_chain{chain}", problem, layers, self.fits, label, earlier[chain])
             for chain, layers in enumerate(by_chain)
         ]
         last = index + 1 == self.settings.stages and not self.combines
@@ -100,16 +99,17 @@ class Trainer:
         for earlier in range(index):
             self.stage(earlier)
         problem, layers = StageProblem(self.settings, self.layout, index), [one for one in self.layers if not one.chain]
-        tiles, wanted = self._sample_tiles(layers, self.copies), self._wanted(problem, layers, self.settings.samples)
-        return problem_samples(problem, tiles, wanted, self.settings, self.workers)
+        return problem_samples(
+            problem, self._sample_tiles(layers, self.copies), self._wanted(problem, layers), self.workers
+        )
 
     def combiners(self) -> tuple[Stage, ...]:
-        problem = CombinerProblem(self.settings, self.layout, self.settings.stages - 1, tuple(self.layers))
         # There is a forest for each radius, and each has only to tidy up.
         trees, pairs, samples = max(1, self.settings.trees // 3), self.settings.pairs // 4, self.settings.samples // 3
         settings = self.settings.model_copy(update={"trees": trees, "pairs": pairs, "samples": samples, "refresh": 0})
+        problem = CombinerProblem(settings, self.layout, settings.stages - 1, tuple(self.layers))
         earlier = self.start.combiners if self.start else ()
-        fitted = self._fit("combiners", problem, [SINGLE_SCALE], settings, self.fits, "combining radii", earlier)
+        fitted = self._fit("combiners", problem, [SINGLE_SCALE], self.fits, "combining radii", earlier)
         self._validate("combiners", problem, [[SINGLE_SCALE]], [fitted], True, "combining radii")
         return tuple(fitted.stages[:: len(self.fits)])
 
@@ -118,11 +118,10 @@ class Trainer:
         earlier = self.start.interior if self.start else None
         if not 0 < sum(tile.contents.interior for tile in self.tiles) < 0.97 * self.labelled:
             return earlier
-        problem = InteriorProblem(self.settings, self.layout, self.settings.stages - 1)
         settings = self.settings.model_copy(update={"loss": "l2", "samples": self.settings.samples // 2})
-        return self._fit(
-            "interior", problem, [SINGLE_SCALE], settings, (None,), "class 0", [earlier] if earlier else []
-        ).stages[0]
+        problem = InteriorProblem(settings, self.layout, settings.stages - 1)
+        fitted = self._fit("interior", problem, [SINGLE_SCALE], (None,), "class 0", [earlier] if earlier else [])
+        return fitted.stages[0]
 
     def _sample_tiles(self, layers: Sequence[Layer], copies: int) -> list[SampleTile]:
         """Each layer has a grid of its own, tiled wherever a prepared tile lies."""
@@ -134,8 +133,8 @@ class Trainer:
             for copy in range(copies + 1)
         ]
 
-    def _wanted(self, problem: RegressionProblem, layers: Sequence[Layer], samples: int) -> np.ndarray:
-        key = type(problem), tuple(layers)
+    def _wanted(self, problem: RegressionProblem, layers: Sequence[Layer]) -> np.ndarray:
+        key, samples = (type(problem), tuple(layers)), problem.settings.samples
         if key not in self._counts:
             tiles, shared = self._sample_tiles(layers, 0), self.workers.share(problem)
             self._counts[key] = np.array(
@@ -151,14 +150,13 @@ class Trainer:
         name: str,
         problem: RegressionProblem,
         layers: Sequence[Layer],
-        settings: Settings,
         fits: tuple[bool | None, ...],
         label: str,
         earlier: Sequence[Stage],
     ) -> Fitted:
         def fit() -> dict[str, Any]:
-            tiles, wanted = self._sample_tiles(layers, self.copies), self._wanted(problem, layers, settings.samples)
-            stages, span = fit_problem(problem, tiles, wanted, settings, fits, self.workers, label, earlier)
+            tiles, wanted = self._sample_tiles(layers, self.copies), self._wanted(problem, layers)
+            stages, span = fit_problem(problem, tiles, wanted, fits, self.workers, label, earlier)
             return {"workers": span, **stage_parts(stages)}
 
         parts = checkpointed(self.folder / f"{name}.zip", fit)
@@ -179,9 +177,8 @@ class Trainer:
         if not record.exists():
             for layers, parts in zip(groups, fitted, strict=True):
                 self._score(problem, layers, parts.stages, last, label)
-            figures = self.validator.measure(self.latest, last, label) | {
-                "workers": min(parts.workers for parts in fitted)
-            }
+            figures = self.validator.measure(self.latest, last, label)
+            figures["workers"] = min(parts.workers for parts in fitted)
             write_whole(record, json.dumps(figures).encode())
         self.figures.append({"step": label} | json.loads(record.read_text()))
         log.info("%s: F %.3f on the labels set aside.", label.capitalize(), self.figures[-1]["f"])
@@ -190,18 +187,9 @@ class Trainer:
         self, problem: RegressionProblem, layers: Sequence[Layer], stages: Sequence[Stage], last: bool, label: str
     ) -> None:
         copies, count = 0 if last else self.copies, len(self.fits)
-        tiles = [
-            tile for tile in self._sample_tiles(layers, copies) if not last or tile.example in self.validator.examples
-        ]
-        outputs = [
-            (output, copy) for layer in layers for output in problem.outputs(layer) for copy in range(copies + 1)
-        ]
-        examples = dict.fromkeys(tile.example for tile in tiles)
-        makers = [
-            job(one.create_scores, regions={output.name(copy): output.region(one) for output, copy in outputs})
-            for one in examples
-        ]
-        self.workers.run(makers, len(makers), None)
+        examples = self.validator.examples if last else self.windows.keys()
+        tiles = [tile for tile in self._sample_tiles(layers, copies) if tile.example in examples]
+        create_score_maps(examples, [one for layer in layers for one in problem.outputs(layer)], copies, self.workers)
         by_fold = [stages[first : first + count][-2:] for first in range(0, len(stages), count)]
         shared = {"problem": self.workers.share(problem), "by_fold": self.workers.share(by_fold)}
         self.workers.run((job(store_scores, tile=tile, **shared) for tile in tiles), len(tiles), f"{label}: scoring")

@@ -58,7 +58,7 @@ def search_stage(
             for tile, shape in zip(tiles, shapes, strict=True)
         ]
     )
-    splits = PredefinedSplit(np.concatenate(folds) - (not settings.folds) * 1)  # -1 is never held out
+    splits = PredefinedSplit(np.concatenate(folds) - (0 if settings.folds else 1))  # -1 is never held out
     stage = StageRegressor(**settings.model_dump(include=set(TUNABLE)))
     return grid_search(stage, grid, features, np.concatenate(targets), workers, cv=splits)
 

@@ -1,7 +1,5 @@
 """Each labelled image on the model's grids, in zarr, so that every later pass is cheap and alike."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

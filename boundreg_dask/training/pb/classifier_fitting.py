@@ -1,7 +1,5 @@
 """Fitting each of the seven classifiers, and turning it into plain arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Fitting the cues: one dictionary of textons for all images, and each signal's localisation."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Self

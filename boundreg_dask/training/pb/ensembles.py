@@ -1,7 +1,5 @@
 """The classifiers that scikit-learn lacks, built from those that it has."""
 
-from __future__ import annotations
-
 import warnings
 from typing import Any, Self
 

@@ -1,7 +1,5 @@
 """Samples of (pixel, orientation), drawn evenly over the labelled ground, as dask arrays that stay on the workers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

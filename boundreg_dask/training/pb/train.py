@@ -1,7 +1,5 @@
 """Training a Pb model. The cues and the classifier are each a checkpoint in the work folder."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from functools import partial
@@ -19,6 +17,7 @@ from boundreg_dask.pb.cues import Cues
 from boundreg_dask.pb.scorer import Pb
 from boundreg_dask.report.training_report import Miss
 from boundreg_dask.training.autocontext.problems import ScoreMap
+from boundreg_dask.training.autocontext.sampling import create_score_maps
 from boundreg_dask.training.autocontext.validation import Validator
 from boundreg_dask.training.checkpoints import checkpointed
 from boundreg_dask.training.data.dataset import TrainingSet
@@ -66,8 +65,7 @@ def validate_pb(pb: Pb, settings: PbSettings, sampler: Sampler) -> tuple[LineSet
     """The lines' best threshold on the labels set aside, their figures there, and the worst misses."""
     workers = sampler.workers
     validator = Validator([tile.prepared for tile in sampler.tiles], settings, workers)
-    makers = [job(one.create_scores, regions={_SCORES.name(0): one.region}) for one in validator.examples]
-    workers.run(makers, len(makers), None)
+    create_score_maps(validator.examples, [_SCORES], 0, workers)
     tiles, shared = [tile for tile in sampler.tiles if tile.prepared.example in validator.examples], workers.share(pb)
     workers.run((job(_store_scores, pb=shared, tile=tile) for tile in tiles), len(tiles), "Pb: scoring")
     figures: dict[str, Any] = {"step": "Pb"} | validator.measure([_SCORES], True, "Pb")
