@@ -1,5 +1,6 @@
 """Timing a command, with the memory and open files of all its processes."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -41,8 +42,14 @@ def measure(command, out, others=(), until_first_tile=False):
     return Measured(round(time.perf_counter() - start, 2), round(peak / 1e6), files, first)
 
 
+def processor_seconds(process=None):
+    """Of a process by its number, or of this one."""
+    return sum(psutil.Process(process).cpu_times()[:2])
+
+
 def run(image, out, *options):
-    return [COMMAND, "run", image, "-o", out, "-q", *options]
+    """With the model that BOUNDREG_MODEL names, or else `roads`."""
+    return [COMMAND, "run", image, "-o", out, "-q", "-m", os.environ.get("BOUNDREG_MODEL", "roads"), *options]
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """How time and memory grow with the scene and shrink with the cores.
 
-python -m benchmarks.scale TILES SCRATCH [size] [cores] [plan] [scheduler] [files] [kills]
+python -m benchmarks.scale TILES SCRATCH [size] [cores] [plan] [client] [files] [kills]
 """
 
 import random
@@ -10,10 +10,11 @@ import sys
 import time
 from pathlib import Path
 
-import rasterio
+import numpy as np
+import psutil
 
-from benchmarks.measuring import measure, run, worker_processes
-from benchmarks.scenes import CORNER, TILED, repeated, small_files, tiled_geotiff
+from benchmarks.measuring import measure, processor_seconds, run, worker_processes
+from benchmarks.scenes import repeated, small_files, tiled_geotiff
 
 
 def size(scene, scratch, out):
@@ -51,34 +52,22 @@ def plan(scene, scratch, out):
     print(f"100,489 tiles: the first is finished after {timed.first_tile} s, with {timed.peak_mb} MB on the client")
 
 
-def scheduler(scene, scratch, out):
-    """The processor time of the scheduler and of the client for each tile, on tiles with nothing in them."""
-    import psutil
-
-    size = {"count": 3, "height": 4096, "width": 4096, "nodata": 0, "sparse_ok": True}
-    rasterio.open(scratch / "blank.tif", "w", transform=CORNER, **size, **TILED).close()
+def client(scene, scratch, out):
+    """How the processor time of the client and of the workers grows with the scene."""
     with worker_processes(scratch, 2) as (file, _, others):
         used = []
-        for side in (1024, 1024, 128):
-            before = sum(psutil.Process(others[0]).cpu_times()[:2]), sum(psutil.Process().cpu_times()[2:4])
-            measure(
-                run(scratch / "blank.tif", out, "--tile-size", side, "--scheduler", file, "--outputs", "scores"), out
-            )
+        for side in (4472, 4472, 24_000):  # the first pays for the workers' imports
+            command = run(repeated(scene, scratch / "big.vrt", side), out, "--scheduler", file, "--blocks")
+            shutil.rmtree(out, ignore_errors=True)
+            before = sum(psutil.Process().cpu_times()[2:4]), sum(map(processor_seconds, others[1:]))
+            subprocess.run(list(map(str, command)), check=True)
             used.append(
-                (
-                    sum(psutil.Process(others[0]).cpu_times()[:2]) - before[0],
-                    sum(psutil.Process().cpu_times()[2:4]) - before[1],
-                )
+                np.subtract((sum(psutil.Process().cpu_times()[2:4]), sum(map(processor_seconds, others[1:]))), before)
             )
-    per_tile = [(many - few) / (1024 - 16) * 1000 for few, many in zip(*used[1:], strict=True)]
-    print("for each tile: scheduler {:.1f} ms, client {:.1f} ms".format(*per_tile))
-    with worker_processes(scratch, 2) as (file, _, _):
-        used = []
-        for side in (4096, 18_432):
-            before = sum(psutil.Process().cpu_times()[2:4])
-            measure(run(repeated(scene, scratch / "big.vrt", side), out, "--scheduler", file, "--blocks"), out)
-            used.append(sum(psutil.Process().cpu_times()[2:4]) - before)
-    print(f"with --blocks, the client works {(used[1] - used[0]) / (18_432**2 - 4096**2) * 1e9:.2f} ns a pixel")
+    own, theirs = used[2] - used[1]
+    print(
+        f"from 20 to 576 Mpx: the client {own:.2f} s more, the workers {theirs:.1f} s, {theirs / own:.0f} times as much"
+    )
 
 
 def files(scene, scratch, out):
@@ -95,16 +84,22 @@ def files(scene, scratch, out):
 def kills(scene, scratch, out):
     from tests.support.results import contents, differences
 
-    command = [str(part) for part in run(scene.with_name("2.tif"), out, "--tile-size", 800)]
+    strip = repeated(scene, scratch / "strip.vrt", 8500, height=1000)  # three shards
+    command = [str(part) for part in run(strip, out, "--tile-size", 800, "--blocks")]
     seconds, moments = measure(command, out).seconds, random.Random(0)
-    clean, outcomes = contents(out), []
+    clean, outcomes = contents(out, ".vrt"), []
     for _ in range(20):
         shutil.rmtree(out)
         with subprocess.Popen(command) as process:
-            time.sleep(moments.uniform(0.25, 0.95) * seconds)
+            time.sleep(moments.uniform(0.02, 1) * seconds)
             process.kill()
+        unfinished = not (out / "report.html").exists() or (out / ".unfinished/job.json").exists()
         outcomes.append(
-            (process.returncode, subprocess.run(command, timeout=120).returncode, differences(clean, contents(out)))
+            (
+                process.returncode,
+                unfinished and subprocess.run(command, timeout=120).returncode,
+                differences(clean, contents(out, ".vrt")),
+            )
         )
     print(
         f"20 kills, {sum(killed == -9 for killed, _, _ in outcomes)} in time: "
@@ -115,7 +110,7 @@ def kills(scene, scratch, out):
 def main(tiles, scratch, *parts):
     scratch = Path(scratch).absolute()
     scenes = [tiled_geotiff(Path(tiles), scratch / f"{across}.tif", 1500 * across) for across in (1, 2, 7)]
-    known = {part.__name__: part for part in (size, cores, plan, scheduler, files, kills)}
+    known = {part.__name__: part for part in (size, cores, plan, client, files, kills)}
     for part in parts or known:
         known[part](scenes[-1], scratch, scratch / "out")
 

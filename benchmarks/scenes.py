@@ -31,17 +31,18 @@ def tiled_geotiff(folder, path, side=10_500):
     return path
 
 
-def repeated(source, path, side):
-    """A square VRT over copies of a GeoTIFF."""
+def repeated(source, path, side, height=None):
+    """A VRT over copies of a GeoTIFF, square unless its height is given."""
+    height = height or side
     with rasterio.open(source) as file:
         step = file.width
-    root = Element("VRTDataset", rasterXSize=str(side), rasterYSize=str(side))
+    root = Element("VRTDataset", rasterXSize=str(side), rasterYSize=str(height))
     SubElement(root, "SRS").text = CRS
     SubElement(root, "GeoTransform").text = ",".join(map(str, CORNER.to_gdal()))
     for number, colour in enumerate(("Red", "Green", "Blue"), 1):
         band = SubElement(root, "VRTRasterBand", dataType="Byte", band=str(number))
         SubElement(band, "ColorInterp").text = colour
-        for top, left in itertools.product(range(0, side, step), repeat=2):
+        for top, left in itertools.product(range(0, height, step), range(0, side, step)):
             link, size = SubElement(band, "SimpleSource"), {"xSize": str(step), "ySize": str(step)}
             SubElement(link, "SourceFilename").text = str(source.absolute())
             SubElement(link, "SourceBand").text = str(number)

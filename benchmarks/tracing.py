@@ -13,15 +13,16 @@ import numpy as np
 from skimage.filters import sato
 
 from boundreg_dask.autocontext.stages import Layer
-from boundreg_dask.crests.surface import BLOCK, HeldScores
+from boundreg_dask.crests.surface import HeldScores
 from boundreg_dask.evaluation.metrics import evaluate_results
 from boundreg_dask.filters.smoothing import halve
-from boundreg_dask.geometry.area import Area
 from boundreg_dask.imagery.images import open_sources
-from boundreg_dask.network.network_file import write_network
+from boundreg_dask.network.network_exports import export_network
+from boundreg_dask.parallel.graph import Graph
 from boundreg_dask.parallel.workers import Workers
-from boundreg_dask.pipeline.network import scene_edges
-from boundreg_dask.pipeline.retracing import TraceOptions, trace_results
+from boundreg_dask.pipeline.lines import TraceOptions, traced_tables
+from boundreg_dask.pipeline.retracing import trace_results
+from boundreg_dask.pipeline.scene_scores import SceneScores
 from boundreg_dask.results.results import find_results
 from boundreg_dask.storage.paths import locate
 from boundreg_dask.storage.score_store import score_bytes
@@ -75,9 +76,8 @@ def trace_tubularity(results, train, test, work):
     for result in results:
         example, base = examples[result.folder.name], result.base
         scores = HeldScores(tubularity(example, *measure)[None], example.region, example.region)
-        blocks = list(example.base_region.tiles(BLOCK))
-        edges = scene_edges(lambda _, held=scores: held, blocks, lines, base, base.shape[::-1], Area(), WORKERS, tracer)
-        write_network(work / "traced" / result.folder.name / "lines.gpkg", edges, base, False, result.record)
+        tables = traced_tables(Graph(), SceneScores.whole(scores, base, lines, tracer=tracer), TraceOptions(), WORKERS)
+        export_network(work / "traced" / result.folder.name / "lines.gpkg", tables, base.crs, base.crs, result.record)
     return measure
 
 

@@ -23,9 +23,10 @@ from boundreg_dask.imagery.source import ReadOptions, Source
 from boundreg_dask.model.model import Model
 from boundreg_dask.model.model_file import describe_model, load_model, save_model
 from boundreg_dask.parallel.workers import Workers, open_workers
-from boundreg_dask.pipeline.lazy_scores import lazy_features, lazy_oriented, lazy_scores, trace_scores
+from boundreg_dask.pipeline.array_scores import trace_scores
+from boundreg_dask.pipeline.lazy_scores import lazy_features, lazy_oriented, lazy_scores
+from boundreg_dask.pipeline.lines import TraceOptions
 from boundreg_dask.pipeline.network import Network
-from boundreg_dask.pipeline.retracing import TraceOptions
 from boundreg_dask.pipeline.run import run_images
 from boundreg_dask.pipeline.run_options import ALL, RunOptions
 from boundreg_dask.report.notebook_views import Folders, model_view

@@ -15,6 +15,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, suppress_he
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def prompt_retries(monkeypatch):
+    monkeypatch.setattr("boundreg_dask.storage.retrying.PAUSES", (0, 0, 0))
+
+
 @pytest.fixture(scope="session")
 def countryside():
     """A drawn scene of 520 x 640 m with its true roads."""

@@ -16,7 +16,6 @@ from boundreg_dask.pipeline.scene import overlapping, scene_for
 from boundreg_dask.results.results import Result, find_results, holds_results
 from boundreg_dask.storage.paths import locate
 from boundreg_dask.vectors.geometries import read_aoi
-from boundreg_dask.vectors.ogr_paths import to_read
 
 
 def describe(subject: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -89,13 +88,10 @@ def _image(source: Source, model: Model, options: RunOptions, workers: Workers) 
 
 
 def _result(result: Result) -> dict[str, Any]:
-    import pyogrio  # it imports pandas, which is slow
-
     image = dict(result.record["image"])
     described = {"files": result.files, **result.record, "image": _grid(Grid.from_json(image.pop("grid"))) | image}
-    if "lines.gpkg" in result.files:
-        with to_read(result.folder / "lines.gpkg") as local:
-            (lengths,) = pyogrio.raw.read(local, layer="lines", columns=["length"], read_geometry=False)[3]
+    if result.has_lines:
+        lengths = result.line_lengths()
         described["lines"] = described["lines"] | {
             "count": len(lengths),
             "length_km": round(float(lengths.sum()) / 1000, 3),

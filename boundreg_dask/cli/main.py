@@ -142,7 +142,8 @@ def trace(results: str, out: str, to_crs: str | None, overwrite: bool, **options
 
     A lower threshold finds more roads, and a higher one fewer false ones.
     """
-    from boundreg_dask.pipeline.retracing import TraceOptions, trace_results
+    from boundreg_dask.pipeline.lines import TraceOptions
+    from boundreg_dask.pipeline.retracing import trace_results
     from boundreg_dask.storage.paths import locate
 
     pool = shared.take_workers(options)
@@ -150,6 +151,18 @@ def trace(results: str, out: str, to_crs: str | None, overwrite: bool, **options
     with pool as workers:
         trace_results(locate(results), out, asked, to_crs, overwrite, workers)
     log.info("The network is %s", out)
+
+
+@main.command()
+@click.argument("out")
+@shared.overwrite
+def merge(out: str, overwrite: bool) -> None:
+    """Make lines.gpkg and regions.gpkg of the GeoParquet parts that a run with --blocks wrote to OUT."""
+    from boundreg_dask.results.merging import merge_parts
+    from boundreg_dask.storage.paths import locate
+
+    for path in merge_parts(locate(out), overwrite):
+        log.info("Wrote %s", path)
 
 
 @main.command()

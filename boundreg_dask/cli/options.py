@@ -61,9 +61,7 @@ planning = _together(
         help="Of: score, ridges, lines, radius, mask, regions, scores, stages, report.  [default: all but stages]",
     ),
     click.option("--out-res", type=float, metavar="METRES", help="Pixel size of the rasters.  [default: the input's]"),
-    click.option(
-        "--blocks/--no-blocks", default=None, help="Write rasters as blocks under a VRT.  [default: over 4 Gpx]"
-    ),
+    click.option("--blocks/--no-blocks", default=None, help="Write results in many files.  [default: over 4 Gpx]"),
 )
 label_query = _together(
     click.option("--layer", metavar="NAME", help="The layer of the label file."),

@@ -2,6 +2,7 @@
 
 import heapq
 from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -40,6 +41,18 @@ def merge_basins(rows: np.ndarray, areas: np.ndarray, threshold: float, smallest
 
     A region with less than the `smallest` area loses its weakest border whatever its strength.
     """
+    return merge_within(rows, areas, threshold, smallest, ())[0]
+
+
+def merge_within(
+    rows: np.ndarray, areas: np.ndarray, threshold: float, smallest: float, on_rim: Iterable[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The same in a part of a scene, and which regions are unsettled. The others are those of the whole scene.
+
+    A basin on the rim may yet grow, so it waits, and so does whatever would merge with one that waits (Lu, Zlateski
+    and Seung, 2021). A border's mean never falls below those of its parts, so nothing else can be affected.
+    """
+    waiting = set(on_rim)
     areas, parent = areas.astype(float), np.arange(len(areas))
     neighbours: dict[int, dict[int, list[float]]] = defaultdict(dict)
 
@@ -65,6 +78,9 @@ def merge_basins(rows: np.ndarray, areas: np.ndarray, threshold: float, smallest
             or (mean >= threshold and min(areas[one], areas[other]) >= smallest)
         ):
             continue
+        if one in waiting or other in waiting:
+            waiting.update((one, other))
+            continue
         kept, gone = (one, other) if len(neighbours[one]) >= len(neighbours[other]) else (other, one)
         parent[gone], areas[kept] = kept, areas[kept] + areas[gone]
         for third, (total, length) in neighbours.pop(gone).items():
@@ -75,4 +91,5 @@ def merge_basins(rows: np.ndarray, areas: np.ndarray, threshold: float, smallest
                 heapq.heappush(queue, (total / length, kept, third))
     while (parent != parent[parent]).any():
         parent = parent[parent]
-    return np.unique(parent, return_inverse=True)[1]
+    roots, region_of = np.unique(parent, return_inverse=True)
+    return region_of, np.isin(roots, list(waiting))

@@ -62,10 +62,8 @@ class OneBlock(HeldScores):
     surfaces: dict[tuple[Window, LineSettings], Surface] = field(default_factory=dict, init=False, compare=False)
 
 
-def held_if_one_block(scores: Scores) -> Scores:
+def held_whole(scores: Scores) -> Scores:
     """For tasks in this process only: the scores would otherwise travel with each."""
-    if 2 * max(scores.extent.shape) > BLOCK:
-        return scores
     return OneBlock(scores.read(scores.extent), scores.extent, scores.extent, scores.radii)
 
 

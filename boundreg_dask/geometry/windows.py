@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,12 @@ class Window(NamedTuple):
         return cls(
             math.floor(top + slack), math.floor(left + slack), math.ceil(bottom - slack), math.ceil(right - slack)
         )
+
+    @classmethod
+    def over(cls, windows: Sequence[Window]) -> Window:
+        """The least window that holds them all."""
+        tops, lefts, bottoms, rights = zip(*windows, strict=True)
+        return cls(min(tops), min(lefts), max(bottoms), max(rights))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -86,8 +93,20 @@ class Window(NamedTuple):
             for left in range(self.left, self.right, columns):
                 yield Window(top, left, min(top + rows, self.bottom), min(left + columns, self.right))
 
+    def places(self, side: int) -> Iterable[tuple[int, int]]:
+        """The rows and columns of the squares that it touches, of those that start at (0, 0)."""
+        rows, columns = (range(start // side, -(-stop // side)) for start, stop in self.ranges)
+        return product(rows, columns) if self.size else ()
+
     def tile_count(self, side: int) -> int:
         return math.prod(math.ceil(length / side) for length in self.shape)
+
+
+def tiles_under(footprints: Iterable[Window], extent: Window, side: int) -> list[Window]:
+    """Those of `extent.tiles(side)` that touch a footprint, at a cost that does not grow with the gaps between."""
+    places = {place for footprint in footprints for place in footprint.clip(extent).within(extent).places(side)}
+    first = Window(extent.top, extent.left, extent.top + side, extent.left + side)
+    return [first.shift(row * side, column * side).clip(extent) for row, column in sorted(places)]
 
 
 def crop(array: np.ndarray, have: Window, want: Window) -> np.ndarray:

@@ -1,6 +1,5 @@
 """A network as a file whose extension names the format."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain
@@ -15,7 +14,8 @@ from upath import UPath
 from boundreg_dask.errors import InputError
 from boundreg_dask.network.network_graph import routing_graph
 from boundreg_dask.storage.paths import claim, drafting, remove
-from boundreg_dask.vectors.geopackage import Table, write_geopackage
+from boundreg_dask.vectors.geopackage import Table, joined, write_geopackage
+from boundreg_dask.vectors.geoparquet import arrow_batch, geo_metadata
 from boundreg_dask.vectors.ogr_paths import to_write
 
 Batches = Iterable[tuple[Table, Table]]  # of (lines, nodes)
@@ -91,10 +91,7 @@ def _replace_sidecars(draft: Path, path: UPath) -> None:
 
 
 def joined_tables(batches: Batches) -> tuple[Table, Table]:
-    lines, nodes = (
-        {name: np.concatenate([batch[name] for batch in layer]) for name in layer[0]}
-        for layer in zip(*batches, strict=True)
-    )
+    lines, nodes = map(joined, zip(*batches, strict=True))
     return lines, nodes
 
 
@@ -148,7 +145,7 @@ class _LineStream:
 
         self.count = 0
         self.failure: BaseException | None = None
-        remaining = (_arrow_batch(lines) for lines, _ in batches)
+        remaining = (arrow_batch(lines) for lines, _ in batches)
         first = next(remaining)
         self.reader = pyarrow.RecordBatchReader.from_batches(first.schema, self._guarded(chain([first], remaining)))
 
@@ -159,12 +156,6 @@ class _LineStream:
                 yield batch
         except BaseException as error:
             self.failure = error
-
-
-def _arrow_batch(lines: Table) -> Any:
-    import pyarrow
-
-    return pyarrow.record_batch(lines | {"geometry": pyarrow.array(shapely.to_wkb(lines["geometry"]), "binary")})
 
 
 def _write_shapefile(draft: Path, batches: Batches, crs: str | None) -> None:
@@ -179,11 +170,11 @@ def _write_geojson(draft: Path, batches: Batches, crs: str | None) -> None:
 def _write_geoparquet(draft: Path, batches: Batches, crs: str | None) -> None:
     import pyarrow.parquet
 
-    column = {"encoding": "WKB", "geometry_types": ["LineString"], "crs": crs and pyproj.CRS(crs).to_json_dict()}
-    about = {"version": "1.0.0", "primary_column": "geometry", "columns": {"geometry": column}}
-    remaining = (_arrow_batch(lines) for lines, _ in batches)
+    remaining = (arrow_batch(lines) for lines, _ in batches)
     first = next(remaining)
-    with pyarrow.parquet.ParquetWriter(draft, first.schema.with_metadata({"geo": json.dumps(about)})) as writer:
+    with pyarrow.parquet.ParquetWriter(
+        draft, first.schema.with_metadata({"geo": geo_metadata("lines", crs)})
+    ) as writer:
         for batch in chain([first], remaining):
             writer.write_batch(batch)
 

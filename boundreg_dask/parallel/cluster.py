@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import logging
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +19,7 @@ from upath import UPath
 from boundreg_dask.errors import InputError
 from boundreg_dask.parallel.worker_checks import check_cluster
 from boundreg_dask.parallel.workers import Workers, job, progress_bar
+from boundreg_dask.storage.guard import check_guards
 
 log = logging.getLogger(__name__)
 POLL = 1.0  # seconds
@@ -117,15 +116,12 @@ class Cluster(Workers):
         kept = self.client.persist(list(jobs))
         # A job that is submitted at once may reach the scheduler before what it depends on, and be dropped.
         with progress_bar(len(kept), label or "", self.progress and bool(label)) as bar:
-            for one in kept:
-                self.wait(distributed.futures_of(one)[0], fetch=False)
-                bar.update()
+            self._watch(distributed.futures_of(kept), bar)
         return kept
 
     def persist(self, array: Any) -> Any:
         kept = self.client.persist(array)
-        for future in distributed.futures_of(kept):
-            self.wait(future, fetch=False)
+        self._watch(distributed.futures_of(kept))
         return kept
 
     def check(self, paths: Iterable[UPath]) -> None:
@@ -135,53 +131,62 @@ class Cluster(Workers):
 
     def wait(self, future: distributed.Future, fetch: bool = True) -> Any:
         """The result, or an error if the cluster stays empty or the task makes no progress."""
-        deadline = time.monotonic() + patience()
-        while True:
-            try:
-                if not fetch and future.exception(timeout=POLL) is None and future.status == "finished":
-                    return None
-                return future.result(timeout=POLL)
-            except TimeoutError:
-                if future.status == "error":
-                    raise
-                if not self._ask_for_workers():
-                    self.present()
-                    deadline = time.monotonic() + patience()
-                if time.monotonic() > deadline:
-                    raise InputError(
-                        f"A task has not finished in {patience():g} s. Check the workers' logs and run the same "
-                        "command again, or set DASK_BOUNDREG__PATIENCE=12h to wait longer."
-                    ) from None
-            except distributed.KilledWorker as error:
-                raise InputError(
-                    "Workers died several times on one task, most likely for lack of memory. Give them more, "
-                    "or pass a smaller --tile-size; the same command then does what is left."
-                ) from error
-            except CancelledError as error:
-                raise InputError("The scheduler dropped the work. Run the same command again to go on.") from error
-            except Exception:
-                check_cluster(self.client, self._paths)  # a late worker's blindness explains more than its error
-                raise
+        self._watch([future])
+        return future.result() if fetch else None
 
-    def _results(self, jobs: Iterator[Delayed], ahead: int, tick: Callable[[], Any]) -> Iterator[Any]:
-        running: deque[distributed.Future] = deque()
-        room, counted = 0, 0.0
+    def _watch(self, futures: list[distributed.Future], bar: Any = None) -> None:
+        """Return when all have finished. Dask itself would wait for ever on a cluster that is empty or stuck."""
+        pending, deadline = futures, time.monotonic() + patience()
+        while pending:
+            with suppress(TimeoutError, CancelledError):
+                pending[-1].exception(timeout=POLL)
+            check_guards()
+            before, pending = len(pending), [future for future in pending if future.status != "finished"]
+            for future in pending:
+                if future.status in ("error", "cancelled"):
+                    self._explain(future)
+            if len(pending) < before:
+                deadline = time.monotonic() + patience()
+                if bar is not None:
+                    bar.update(before - len(pending))
+            elif not self._count_workers():
+                self.present()
+                deadline = time.monotonic() + patience()
+            elif time.monotonic() > deadline:
+                raise InputError(
+                    f"No task has finished in {patience():g} s. Check the workers' logs and run the same "
+                    "command again, or set DASK_BOUNDREG__PATIENCE=12h to wait longer."
+                )
+
+    def _count_workers(self) -> int:
+        if self.client.status != "running":
+            raise InputError(_GONE)
+        return len(self.client.nthreads())
+
+    def _explain(self, failed: distributed.Future) -> None:
         try:
-            while True:
-                if time.monotonic() > counted + POLL:  # workers come and go
-                    room, counted = min(ahead, 8) * self.threads + 4, time.monotonic()
-                if len(running) <= room * 3 // 4:
-                    batch = list(islice(jobs, room - len(running)))
-                    running.extend(self.client.compute(batch) if batch else [])
-                if not running:
-                    return
-                result = self.wait(running[0])
-                running.popleft()
-                tick()
-                yield result
-        finally:
-            if running and self.client.status == "running":
-                self.client.cancel(list(running))
+            failed.result()
+        except distributed.KilledWorker as error:
+            raise InputError(
+                "Workers died several times on one task, most likely for lack of memory. Give them more, "
+                "or pass a smaller --tile-size; the same command then does what is left."
+            ) from error
+        except CancelledError as error:
+            raise InputError("The scheduler dropped the work. Run the same command again to go on.") from error
+        except Exception:
+            check_cluster(self.client, self._paths)  # a late worker's blindness explains more than its error
+            raise
+
+    def _get(self, tasks: dict[Any, Any], keys: list[Any], counted: set[Any], bar: Any, retries: int) -> Sequence[Any]:
+        watched = [*counted.difference(keys), *keys]
+        futures = self.client.get(tasks, watched, sync=False, retries=retries)
+        try:
+            self._watch(futures, bar)
+            return self.client.gather(futures[-len(keys) :])
+        except BaseException:
+            if self.client.status == "running":
+                self.client.cancel(futures)
+            raise
 
 
 def _constant(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Running many small dask graphs, on this machine's threads or on a cluster, with progress and bounded memory."""
+"""The workers that run dask graphs: this machine's threads, or a cluster."""
 
 from __future__ import annotations
 
@@ -8,20 +8,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import dask
 import dask.system
 import dask.threaded
 from dask.delayed import Delayed
+from dask.task_spec import TaskRef
 from dask.utils import funcname, parse_bytes
 from tqdm.auto import tqdm
 from upath import UPath
 
 from boundreg_dask.errors import InputError
+from boundreg_dask.parallel.graph import Graph, checked_call
 from boundreg_dask.storage.guard import check_guards
-from boundreg_dask.version import code_version, require_version
+from boundreg_dask.version import code_version
 
 
 def job(function: Callable[..., Any], **arguments: Any) -> Delayed:
@@ -34,8 +35,7 @@ def job(function: Callable[..., Any], **arguments: Any) -> Delayed:
 
 
 def _call(version: str, function: Callable[..., Any], names: Sequence[str], /, *values: Any, **plain: Any) -> Any:
-    require_version("A worker", code_version(), version)  # it may have joined after the cluster was checked
-    return function(**dict(zip(names, values, strict=True)), **plain)
+    return checked_call(version, function, **dict(zip(names, values, strict=True)), **plain)
 
 
 def progress_bar(total: int, label: str, shown: bool = True) -> Any:
@@ -72,8 +72,7 @@ class Workers:
         """Refuse to go on if a worker could not do its share."""
 
     def one(self, task: Delayed) -> Any:
-        (result,) = self._results(iter([task]), 1, check_guards)
-        return result
+        return self.run([task], 1, None)[0]
 
     def keep(self, jobs: Sequence[Delayed], label: str | None) -> list[Any]:
         """Stand-ins for the results, which stay where they were computed, for later jobs to take as arguments."""
@@ -84,25 +83,28 @@ class Workers:
 
     def run(self, jobs: Iterable[Delayed], total: int, label: str | None) -> list[Any]:
         """All the results, which must be small."""
-        return list(self.stream(jobs, total, label, ahead=64))
+        graph = Graph()
+        wanted = [graph.include(one) for one in jobs]
+        return self.compute(graph, wanted, label)
 
-    def stream(self, jobs: Iterable[Delayed], total: int, label: str | None, ahead: int = 4) -> Iterator[Any]:
-        """The results in order. At most `ahead` per thread exist at once, and jobs are made only as needed."""
-        with progress_bar(total, label or "", self.progress and bool(label)) as bar:
+    def compute(self, graph: Graph, wanted: Sequence[TaskRef], label: str | None, retries: int = 0) -> list[Any]:
+        """The results that are wanted. On a cluster, dask runs a task that fails so many more times."""
+        keys = [one.key for one in wanted]
+        counted = {*graph.counted, *keys}
+        with progress_bar(len(counted), label or "", self.progress and bool(label)) as bar:
+            return list(self._get(graph.tasks, keys, counted, bar, retries)) if keys else []
 
-            def tick() -> None:
-                check_guards()
-                bar.update()
+    def _get(self, tasks: dict[Any, Any], keys: list[Any], counted: set[Any], bar: Any, retries: int) -> Sequence[Any]:
+        def ended(key: Any, *_: Any) -> None:
+            check_guards()
+            bar.update(key in counted)
 
-            yield from self._results(iter(jobs), ahead, tick)
-
-    def _results(self, jobs: Iterator[Delayed], ahead: int, tick: Callable[[], Any]) -> Iterator[Any]:
+        callbacks = [(None, None, None, ended, None)]
+        if self.threads == 1:  # in this thread, where Ctrl-C stops a long task at once
+            return dask.get(tasks, keys, callbacks=callbacks)
         # Leaving the pool waits for running tasks, so that none writes on after an error or Ctrl-C.
         with ThreadPoolExecutor(self.threads) as pool:
-            while wave := list(islice(jobs, ahead * self.threads)):
-                keys = {one.key for one in wave}
-                callbacks = [(None, None, None, lambda key, *_, keys=keys: key in keys and tick(), None)]
-                yield from dask.compute(*wave, scheduler=dask.threaded.get, pool=pool, callbacks=callbacks)
+            return dask.threaded.get(tasks, keys, pool=pool, callbacks=callbacks)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Planes and scores as lazy xarray, and the lines of such scores."""
+"""Planes and scores as lazy xarray."""
 
 import math
 from dataclasses import replace
@@ -11,9 +11,7 @@ import numpy as np
 import xarray
 from dask.tokenize import tokenize
 
-from boundreg_dask.crests.surface import HeldScores
 from boundreg_dask.errors import InputError
-from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window
 from boundreg_dask.imagery.arrays.lazy import tiled_array
 from boundreg_dask.imagery.base.base_image import BaseImage
@@ -23,18 +21,15 @@ from boundreg_dask.imagery.source import Source
 from boundreg_dask.model.model import Model
 from boundreg_dask.model.scale_zones import zone_margin, zoned_scores
 from boundreg_dask.model.tile_scores import score_tile, tile_input
-from boundreg_dask.parallel.workers import Workers, job
+from boundreg_dask.parallel.workers import job
 from boundreg_dask.pb.scorer import Pb
-from boundreg_dask.pipeline.network import Network, scene_edges
-from boundreg_dask.pipeline.retracing import TraceOptions, stored_part
 from boundreg_dask.pipeline.scene import Scene, scene_for, tell
 from boundreg_dask.pipeline.scoring import stored_arrays
-from boundreg_dask.storage.chunk_index import check_chunks
-from boundreg_dask.storage.score_store import FULL, MASKED, score_bytes
+from boundreg_dask.storage.score_store import FULL, MASKED
 from boundreg_dask.storage.stores import grid_coordinates
-from boundreg_dask.tracer.tracing import tracing_window
 
 SIDE = 1024  # working pixels
+FOOTPRINTS = "boundreg_footprints"
 
 
 def lazy_scores(model: Model, source: Source, tile_size: int | None, stages: bool, stretch: bool) -> xarray.Dataset:
@@ -49,6 +44,8 @@ def lazy_scores(model: Model, source: Source, tile_size: int | None, stages: boo
     dataset = xarray.Dataset(variables, {**grid_coordinates(scene.working), "radius": radii})
     for variable in dataset.data_vars.values():
         variable.encoding["grid_mapping"] = "spatial_ref"
+    # xarray keeps an encoding through a selection, and drops it when the values change.
+    dataset["score"].encoding[FOOTPRINTS] = scene.footprints
     image = {"grid": scene.grid.to_json(), "scale": list(scene.scale)}
     return dataset.assign_attrs(boundreg={"image": image, "model": {"resolution": about.resolution}})
 
@@ -143,44 +140,3 @@ def _scores(core: Window, model: Model, image: BaseImage, scaling: Levels, names
 
 def _layers(core: Window, model: Model, image: BaseImage, scaling: Levels, method: str) -> np.ndarray:
     return getattr(model.scorer, method)(_reader(image, scaling), core)
-
-
-def trace_scores(scores: xarray.Dataset, model: Model, options: TraceOptions, workers: Workers) -> Network:
-    """The lines of `predict`'s result, of `scores.zarr`, or of a window of either."""
-    if not isinstance(scores, xarray.Dataset) or "score" not in scores or "boundreg" not in scores.attrs:
-        raise InputError(
-            "These are not scores. Pass the Dataset from `predict`, or from `xarray.open_zarr` of scores.zarr."
-        )
-    check_chunks(scores)
-    settings, tracer = model.description.lines.at(options.threshold), None if options.crests else model.tracer
-    about = scores.attrs["boundreg"]["image"]
-    whole = Grid.from_json(about["grid"])
-    base = whole.coarsened(*about["scale"])
-    score = scores["score"] if "radius" in scores["score"].dims else scores["score"].expand_dims("radius")
-    radii = tuple((score["radius"].to_numpy() / scores.attrs["boundreg"]["model"]["resolution"]).tolist())
-    rows, columns = scores["row"].to_numpy(), scores["column"].to_numpy()
-    if not (rows.size and columns.size) or (np.diff(rows) != 1).any() or (np.diff(columns) != 1).any():
-        raise InputError("These scores are empty, flipped or thinned out. Pass a plain window of them.")
-    extent = Window(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
-    stored = dask.array.asarray(score.transpose("radius", "y", "x").data).map_blocks(_as_bytes, dtype=np.uint8)
-    # Neighbouring blocks share tiles, which would otherwise be scored several times.
-    stored = workers.persist(stored)
-
-    def scores_for(block: Window) -> Any:
-        held = tracing_window(block, settings).clip(extent)
-        return job(
-            HeldScores,
-            values=dask.delayed(stored[(..., *held.within(extent).slices)]),
-            held=held,
-            extent=extent,
-            radii=radii,
-        )
-
-    limit = whole.shape[1] / about["scale"][1], whole.shape[0] / about["scale"][0]
-    part = stored_part(scores.attrs)
-    edges = scene_edges(scores_for, part.blocks(extent.scale(2)), settings, base, limit, part.allowed, workers, tracer)
-    return Network.of(part.cut(options.tidied(edges, base), base), base, any(radii), whole.placed)
-
-
-def _as_bytes(score: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(score), np.uint8(MASKED), score_bytes(np.nan_to_num(score)))

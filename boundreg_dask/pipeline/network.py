@@ -1,76 +1,21 @@
-"""A scene's lines, joined across blocks."""
+"""A scene's lines in memory, as the Python API gives them."""
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Any
 
-from boundreg_dask.crests.settings import LineSettings
-from boundreg_dask.crests.surface import score_window
 from boundreg_dask.errors import InputError, with_keywords
-from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid
-from boundreg_dask.geometry.windows import Window
-from boundreg_dask.network.block_edges import block_edges
-from boundreg_dask.network.joining import Edge, join_pieces
 from boundreg_dask.network.network_exports import claim_export, export_crs, export_network, joined_tables
-from boundreg_dask.network.network_file import network_tables
 from boundreg_dask.network.network_graph import routing_graph, undirected_graph
-from boundreg_dask.parallel.workers import Workers, job
+from boundreg_dask.parallel.graph import Graph
+from boundreg_dask.parallel.workers import Workers
+from boundreg_dask.pipeline.lines import TraceOptions, traced_tables
+from boundreg_dask.pipeline.scene_scores import SceneScores
 from boundreg_dask.report.notebook_views import network_view
 from boundreg_dask.storage.paths import PathLike
-from boundreg_dask.tracer.settings import Tracer
-from boundreg_dask.tracer.tracing import Traced, trace_block
 from boundreg_dask.vectors.geopackage import Table
-
-
-def scene_edges(
-    scores_for: Callable[[Window], Any],
-    blocks: Sequence[Window],
-    settings: LineSettings,
-    base: Grid,
-    limit: tuple[float, float],
-    area: Area,
-    workers: Workers,
-    tracer: Tracer | None = None,
-) -> Iterator[Edge]:
-    """Whole edges in base pixels, as their last piece arrives. Only lines reach the client.
-
-    `blocks` are in reading order. With no `tracer`, the lines are the plain crests.
-    """
-
-    def inputs(block: Window) -> dict[str, Any]:
-        return {"scores": scores_for(block), "block": block, "area": area.near(block.grow(1024))}
-
-    traced: Iterable[Traced | None] = repeat(None, len(blocks))
-    if tracer is not None:
-        common = {"lines": settings, "tracer": tracer, "extent": base.window}
-        choices = (job(trace_block, **inputs(block), **common) for block in blocks)
-        traced = _with_neighbours(blocks, workers.stream(choices, len(blocks), None, ahead=16), settings)
-    shared = {"settings": settings, "base": base, "limit": limit}
-    jobs = (
-        job(block_edges, **inputs(block), traced=near, **shared) for block, near in zip(blocks, traced, strict=True)
-    )
-    return join_pieces(workers.stream(jobs, len(blocks), "joining lines", ahead=16))
-
-
-def _with_neighbours(blocks: Sequence[Window], choices: Iterator[Traced], settings: LineSettings) -> Iterator[Traced]:
-    """Each block's paths with those around it, so that neighbours fit their curves to the same pixels.
-
-    Only the rows of blocks within reach are held.
-    """
-    held: deque[tuple[Window, Traced]] = deque()
-    coming = deque(blocks)
-    for block in blocks:
-        around = score_window(block, settings).scale(2)
-        while coming and coming[0].top < around.bottom:
-            held.append((coming.popleft(), next(choices)))
-        while held[0][0].bottom <= around.top:
-            held.popleft()
-        yield Traced.joined([paths.within(around) for own, paths in held if own.clip(around).size])
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,8 +35,10 @@ class Network:
     in_pixels: bool = False  # the image had no transform, so y runs down
 
     @classmethod
-    def of(cls, edges: Iterator[Edge], base: Grid, with_widths: bool = False, placed: bool = True) -> Network:
-        return cls(*joined_tables(network_tables(edges, base, with_widths)), base.crs, not placed)
+    def of(cls, graph: Graph, scores: SceneScores, options: TraceOptions, workers: Workers) -> Network:
+        """`graph` holds any tasks that give the scores."""
+        lines, nodes = joined_tables(traced_tables(graph, scores, options, workers))
+        return cls(lines, nodes, scores.grid.crs, not scores.grid.placed)
 
     def __repr__(self) -> str:
         return f"<Network of {len(self.lines['length']):,} lines, {self.lines['length'].sum() / 1000:,.1f} km>"

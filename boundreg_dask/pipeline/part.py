@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count, islice
 
 import numpy as np
@@ -60,17 +61,20 @@ class Part:
         for_blocks = self.block_area.scaled(0.5, 0.5).grown(tracing_window(_POINT, lines).right)
         return Area(for_rasters.geometry | for_blocks.geometry)
 
-    def blocks(self, extent: Window) -> list[Window]:
-        """In reading order, as far as the scores of `extent` reach."""
-        if self.confined:
-            return [block for block in extent.tiles(BLOCK) if self.area.touches(block)]
-        return [block.clip(extent) for block in _blocks_in(self.block_area.grown(-0.5), extent)]
+    def near(self, window: Window) -> Part:
+        """All that a task on this window needs to trace and cut its lines."""
+        return Part(self.area.near(window), Area(), self.confined)
+
+    @cached_property
+    def kept(self) -> Area:
+        """Where lines are kept."""
+        return Area() if self.confined else self.area.grown(-_INSET)
 
     def cut(self, edges: Iterator[Edge], base: Grid) -> Iterator[Edge]:
         """What lies in the area. A line that leaves it ends there, at a node of its own."""
-        if self.confined or self.area.geometry is None:
+        if self.kept.geometry is None:
             return edges
-        return join_pieces(_pieces_in(self.area.grown(-_INSET), edges, base))  # a ring may be cut beside its node
+        return join_pieces(_pieces_in(self.kept, edges, base))  # a ring may be cut beside its node
 
 
 WHOLE = Part(Area(), Area())

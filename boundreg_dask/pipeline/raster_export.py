@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from dask.task_spec import TaskRef
 from upath import UPath
 
 from boundreg_dask.crests.drawing import draw, draw_discs
 from boundreg_dask.crests.settings import LineSettings
-from boundreg_dask.crests.surface import BLOCK, Scores, surface_of
+from boundreg_dask.crests.surface import BLOCK, Scores, score_window, surface_of
 from boundreg_dask.errors import InputError
 from boundreg_dask.filters.smoothing import to_bytes
 from boundreg_dask.geometry.area import Area
@@ -22,16 +22,18 @@ from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window, crop
 from boundreg_dask.imagery.mosaic import Mosaic
 from boundreg_dask.imagery.source import Source
-from boundreg_dask.parallel.workers import Workers, job
+from boundreg_dask.parallel.graph import Graph, inline, together
 from boundreg_dask.pipeline.scene import Scene
+from boundreg_dask.pipeline.scene_scores import SceneScores
 from boundreg_dask.pipeline.scoring import occupied
+from boundreg_dask.pipeline.shard_files import needed_tables, save_tables, saved_tables
 from boundreg_dask.storage.cog import Block, vrt_over, write_cogs
 from boundreg_dask.storage.paths import write_whole
 
 RIDGE_THRESHOLD = 0.8  # of the model's, so that users can still trade precision for recall
 MAX_SINGLE_FILE = 4 * 10**9  # pixels; beyond this, one writer would hold up a cluster
 _EDGE, _FINE = 256, 3  # input pixels: in a file's rim, and across a base pixel of fine imagery
-FILE_BLOCKS = 8  # blocks along the side of one file under a VRT
+FILE_BLOCKS = 4  # blocks along the side of one file under a VRT
 
 
 @dataclass(frozen=True)
@@ -87,72 +89,117 @@ def _tidy(factor: float) -> float:
 class RasterExport:
     names: tuple[str, ...]
     out: OutputGrid
-    scores: Scores
     settings: LineSettings
     base_extent: Window
-    area: Area  # in output pixels
     masked: bool
     record: dict[str, Any]
+    folder: UPath
 
-    def near(self, window: Window) -> RasterExport:
-        return replace(self, area=self.area.near(window))
+    @classmethod
+    def of(
+        cls, scene: Scene, out: OutputGrid, names: Sequence[str], settings: LineSettings, record: Any, folder: UPath
+    ) -> RasterExport:
+        area = scene.area.scaled(1 / out.factor[0], 1 / out.factor[1], *out.corner)
+        masked = bool(scene.source.mask_kind) or area.near(out.grid.window).geometry is not None
+        return cls(tuple(names), out, settings, scene.base.window, masked, record, folder)
 
 
-def export_rasters(
+class _Inputs(NamedTuple):
+    """What one window of the rasters is made from."""
+
+    window: Window
+    scores: Scores
+    area: Area  # in output pixels
+    source: Source | None  # for its mask
+
+
+def add_rasters(
+    graph: Graph,
     scene: Scene,
     mask_source: Source,
-    out: OutputGrid,
-    scores: Scores,
-    settings: LineSettings,
-    names: Sequence[str],
+    scores: SceneScores,
+    export: RasterExport,
     as_blocks: bool,
-    record: dict[str, Any],
-    folder: UPath,
-    workers: Workers,
-) -> None:
+    scratch: UPath | None,
+    threads: int,
+) -> TaskRef:
+    """The last task. A single file has one writer, with so many threads.
+
+    Other tasks leave its blocks in `scratch`; with none, it makes them itself.
+    """
+    out, shared = export.out, graph.share(export)
     per_input = 1 / out.factor[0], 1 / out.factor[1]
     area = scene.area.scaled(*per_input, *out.corner)
-    masked = bool(scene.source.mask_kind) or area.near(out.grid.window).geometry is not None
-    export = RasterExport(tuple(names), out, scores, settings, scene.base.window, area, masked, record)
     side = out.block * (FILE_BLOCKS if as_blocks else 1)
     windows = occupied(scene, out.grid.window, side, per_input, area, out.corner)
 
-    def jobs(function: Any, **more: Any) -> Iterator[Any]:
-        for window in windows:
-            exact = mask_source.mask_kind and out.factor == (1, 1)
-            source = mask_source.part(window.shift(*out.corner)) if exact else None
-            yield job(function, export=export.near(window), window=window, source=source, **more)
+    def inputs(window: Window) -> Any:
+        source = mask_source.part(window.shift(*out.corner)) if mask_source.mask_kind and out.factor == (1, 1) else None
+        source = graph.share(source) if source is mask_source else graph.argument(source)
+        near = scores.near(score_window(out.base_window(window), export.settings))
+        return inline(_Inputs, window, near, area.near(window), source)
 
     if as_blocks:
-        written = workers.run(jobs(_write_files, folder=folder), len(windows), "writing rasters")
-        for name in names:
-            files = [
-                (_file_name(name, window), window)
-                for window, any_data in zip(windows, written, strict=True)
-                if any_data
-            ]
-            write_whole(folder / f"{name}.vrt", vrt_over(name, out.grid, files, masked, record))
-    else:
-        blocks = filter(None, workers.stream(jobs(_block), len(windows), "writing rasters", ahead=3))
-        threads = min(workers.threads, os.cpu_count() or 1)
-        write_cogs({name: folder / f"{name}.tif" for name in names}, out.grid, masked, record, blocks, threads)
+        files = (graph.add(_write_files, counted=True, export=shared, inputs=inputs(window)) for window in windows)
+        return graph.add(_write_vrts, export=shared, windows=together(files))
+    if scratch is None or len(windows) == 1:
+        return graph.add(_write_whole, export=shared, inputs=together(map(inputs, windows)), threads=threads)
+    saved = (
+        graph.add(_save_block, counted=True, export=shared, inputs=inputs(window), folder=scratch) for window in windows
+    )
+    return graph.add(_write_saved, export=shared, saved=together(saved), windows=windows, threads=threads)
+
+
+def _write(export: RasterExport, blocks: Iterable[Block | None], threads: int) -> None:
+    paths = {name: export.folder / f"{name}.tif" for name in export.names}
+    write_cogs(paths, export.out.grid, export.masked, export.record, filter(None, blocks), threads)
+
+
+def _write_whole(export: RasterExport, inputs: list[_Inputs], threads: int) -> None:
+    _write(export, (_block(export, one) for one in inputs), threads)
+
+
+def _save_block(export: RasterExport, inputs: _Inputs, folder: UPath) -> UPath | None:
+    path = folder / f"{inputs.window.name}.npz"
+    if saved_tables(path) is None:
+        if (block := _block(export, inputs)) is None:
+            return None
+        layers = {name: block.layers[name] for name in export.names}
+        save_tables(path, {"layers": layers, "mask": {"bits": np.packbits(block.valid)}})
+    return path
+
+
+def _write_saved(export: RasterExport, saved: list[UPath | None], windows: list[Window], threads: int) -> None:
+    def block(path: UPath, window: Window) -> Block:
+        tables = needed_tables(path)
+        valid = np.unpackbits(tables["mask"]["bits"], count=window.size).reshape(window.shape).view(bool)
+        return Block(window, tables["layers"], valid)
+
+    _write(export, (block(path, window) for path, window in zip(saved, windows, strict=True) if path), threads)
 
 
 def _file_name(name: str, window: Window) -> str:
     return f"{name}.blocks/{window.name}.tif"
 
 
-def _write_files(export: RasterExport, window: Window, source: Source | None, folder: UPath) -> bool:
-    """Write one window's COGs, unless it is all masked or they are there already."""
-    paths = {name: folder / _file_name(name, window) for name in export.names}
+def _write_files(export: RasterExport, inputs: _Inputs) -> Window | None:
+    """Write one window's COGs, unless they are there already. Returns the window, or None if it is all masked."""
+    window = inputs.window
+    paths = {name: export.folder / _file_name(name, window) for name in export.names}
     if all(path.exists() for path in paths.values()):
-        return True
-    blocks = filter(None, (_block(export, part, source) for part in window.tiles(export.out.block)))
+        return window
+    blocks = filter(None, (_block(export, inputs._replace(window=part)) for part in window.tiles(export.out.block)))
     if (first := next(blocks, None)) is None:
-        return False
+        return None
     shifted = (block._replace(window=block.window.within(window)) for block in chain([first], blocks))
     write_cogs(paths, export.out.grid.part(window), export.masked, export.record, shifted, threads=1)
-    return True
+    return window
+
+
+def _write_vrts(export: RasterExport, windows: list[Window | None]) -> None:
+    for name in export.names:
+        files = [(_file_name(name, window), window) for window in windows if window]
+        write_whole(export.folder / f"{name}.vrt", vrt_over(name, export.out.grid, files, export.masked, export.record))
 
 
 def _input_mask(source: Source, window: Window, out: OutputGrid, all_scored: bool) -> np.ndarray:
@@ -178,13 +225,13 @@ def _input_mask(source: Source, window: Window, out: OutputGrid, all_scored: boo
     return valid
 
 
-def _block(export: RasterExport, window: Window, source: Source | None) -> Block | None:
-    out, settings = export.out, export.settings
-    surface = surface_of(export.scores, out.base_window(window), settings)
+def _block(export: RasterExport, inputs: _Inputs) -> Block | None:
+    (window, scores, area, source), out, settings = inputs, export.out, export.settings
+    surface = surface_of(scores, out.base_window(window), settings)
     if surface.empty:
         return None
     step, offset = (out.step[0] / 2, out.step[1] / 2), (out.offset[0] / 2, out.offset[1] / 2)
-    valid = export.area.mask(window)
+    valid = area.mask(window)
     if source is not None:
         valid &= _input_mask(source, window.shift(*out.corner), out, bool(surface.scored.all()))
     elif export.masked:

@@ -2,12 +2,8 @@
 
 import base64
 import io
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import shapely
 import zarr
 from upath import UPath
@@ -15,46 +11,25 @@ from upath import UPath
 from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.errors import InputError
 from boundreg_dask.geometry.area import Area
-from boundreg_dask.geometry.grid import Grid, same_crs
-from boundreg_dask.geometry.windows import Window
+from boundreg_dask.geometry.grid import same_crs
 from boundreg_dask.model.model_file import DAMAGE, Parts, tracer_of, tracer_parts
-from boundreg_dask.network.joining import Edge
 from boundreg_dask.network.network_exports import claim_export, export_crs, export_network, remove_journals
-from boundreg_dask.network.network_file import network_tables
-from boundreg_dask.network.tidying import simplified, without_short
+from boundreg_dask.parallel.graph import Graph
 from boundreg_dask.parallel.workers import Workers
-from boundreg_dask.pipeline.network import scene_edges
+from boundreg_dask.pipeline.lines import TraceOptions, traced_tables
 from boundreg_dask.pipeline.part import Part
 from boundreg_dask.pipeline.scene import shown_window
-from boundreg_dask.report.run_report import with_other_lines
-from boundreg_dask.results.output_folder import RESULTS, present
-from boundreg_dask.results.records import is_result, record_of
+from boundreg_dask.pipeline.scene_scores import SceneScores
+from boundreg_dask.report.run_report import summary_of, with_other_lines
+from boundreg_dask.results.output_folder import PARTS, RESULTS, present
+from boundreg_dask.results.records import is_only_result, is_result, record_of
 from boundreg_dask.results.results import Result, find_results
-from boundreg_dask.storage.paths import drafting, is_local
+from boundreg_dask.storage.paths import drafting, is_local, remove
 from boundreg_dask.storage.score_store import ScoreStore
 from boundreg_dask.storage.stores import damage_reported, store_to_read
 from boundreg_dask.tracer.settings import Tracer
 
 _ATTRIBUTE = "boundreg_tracing"
-
-
-@dataclass(frozen=True)
-class TraceOptions:
-    threshold: float | None = None
-    crests: bool = False
-    min_length: float = 0  # metres
-    simplify: float = 0
-
-    def __post_init__(self) -> None:
-        for option, metres in (("--min-length", self.min_length), ("--simplify", self.simplify)):
-            if not 0 <= metres < math.inf:
-                raise InputError(f"{option} is {metres:g}. Give a length in metres, from 0.")
-
-    def tidied(self, edges: Iterator[Edge], base: Grid) -> Iterator[Edge]:
-        edges = without_short(edges, self.min_length) if self.min_length else edges
-        if not self.simplify:
-            return edges
-        return simplified(edges, lambda place: self.simplify / base.pixel_metres_at(place).max())
 
 
 def tracing_attributes(tracer: Tracer | None, part: Part) -> dict[str, Any]:
@@ -73,18 +48,16 @@ def stored_part(attributes: Any) -> Part:
     return Part(Area(area), Area(blocks), confined=area is not None and blocks is None)
 
 
-def _open_scores(path: UPath, resolution: float) -> tuple[ScoreStore, Tracer | None, Part]:
+def _stored_tracing(path: UPath) -> tuple[Tracer | None, Part]:
     remedy = "Run the image again with --overwrite."
     with damage_reported(str(path), remedy):
         group: Any = zarr.open_group(store_to_read(path), mode="r")
-        rows, columns, radii = (group[name][:] for name in ("row", "column", "radius"))
-    extent = Window(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
     try:
         text, part = group.attrs.get(_ATTRIBUTE, {}).get("tracer"), stored_part(group.attrs)
         tracer = tracer_of(Parts.unpacked(io.BytesIO(base64.b64decode(text)))) if text else None
     except (*DAMAGE, shapely.errors.ShapelyError) as error:
         raise InputError(f"{path} holds a damaged tracer ({error}). {remedy}") from None
-    return ScoreStore(path, extent, tuple(np.divide(radii, resolution).tolist())), tracer, part
+    return tracer, part
 
 
 def trace_results(
@@ -101,25 +74,32 @@ def trace_results(
     path = claim_export(out, overwrite)
     crs = export_crs(path, base.crs, to_crs)
     replaces_own = _is_own_lines(path, result, crs)
-    store, tracer, part = _open_scores(scores, record["model"]["resolution"])
-    tracer, blocks = None if options.crests else tracer, part.blocks(store.extent.scale(2))
-    limit = result.grid.shape[1] / result.scale[1], result.grid.shape[0] / result.scale[0]
-    edges = scene_edges(lambda _: store, blocks, lines, base, limit, part.allowed, workers, tracer)
-    tables = network_tables(part.cut(options.tidied(edges, base), base), base, any(store.radii))
+    outdated = [result.folder / name for name in PARTS["lines.gpkg"] if replaces_own and name in result.files]
+    if outdated and not (overwrite and all(map(is_only_result, outdated))):
+        raise InputError(f"{path} would take the place of {outdated[0]}. Add --overwrite, or choose another name.")
+    store, (tracer, part) = ScoreStore.open(scores, record["model"]["resolution"]), _stored_tracing(scores)
+    tracer, graph = None if options.crests else tracer, Graph()
+    scene = SceneScores(
+        lambda _: store, store.extent, store.radii, store.footprints(), result.grid, result.scale, lines, tracer, part
+    )
+    tables = traced_tables(graph, scene, options, workers)
     record = record | {"lines": lines.model_dump(), "traced": tracer is not None}
-    if not (replaces_own and "report.html" in result.files):
+    if replaces_own and "report.html" in result.files:
+        report, shown = result.folder / "report.html", shown_window(part.area, base.coarsened(2, 2))
+        with drafting(report) as page, drafting(path) as draft:  # neither gets its name unless both are whole
+            export_network(UPath(draft), tables, base.crs, crs, record)
+            summary = summary_of(UPath(draft))
+            page.write_bytes(with_other_lines(report.read_bytes(), summary, base, shown, lines.threshold))
+        remove_journals(path)
+    else:
         export_network(path, tables, base.crs, crs, record)
-        return
-    report, shown = result.folder / "report.html", shown_window(part.area, base.coarsened(2, 2))
-    with drafting(report) as page, drafting(path) as draft:  # neither gets its name unless both are whole
-        export_network(UPath(draft), tables, base.crs, crs, record)
-        page.write_bytes(with_other_lines(report.read_bytes(), UPath(draft), base, shown, lines.threshold))
-    remove_journals(path)
+    for parts in outdated:
+        remove(parts)
 
 
 def _is_own_lines(path: UPath, result: Result, crs: str | None) -> bool:
     """Whether the file is this run's `lines.gpkg`. Other results must not come to disagree with those beside them."""
-    if path.name not in RESULTS:
+    if path.name not in RESULTS or path.suffix == ".parquet":  # the results of that name are folders
         return False
     here = (
         path.parent.samefile(result.folder)

@@ -13,7 +13,7 @@ from boundreg_dask.parallel.plan import Plan, make_plan
 from boundreg_dask.pipeline.raster_export import MAX_SINGLE_FILE, OutputGrid
 from boundreg_dask.pipeline.scene import Scene
 from boundreg_dask.pipeline.scoring import tile_cost
-from boundreg_dask.results.output_folder import RASTERS
+from boundreg_dask.results.output_folder import PARTS, RASTERS
 
 ALL = ("all",)
 _OTHER_FILES = {
@@ -62,7 +62,9 @@ class RunOptions:
     def file_names(self, out: OutputGrid) -> list[str]:
         suffixes = (".vrt", ".blocks") if self.as_blocks(out) else (".tif",)
         rasters = [name + suffix for name in self.rasters for suffix in suffixes]
-        return rasters + [_OTHER_FILES[name] for name in self.outputs if name in _OTHER_FILES]
+        others = [_OTHER_FILES[name] for name in self.outputs if name in _OTHER_FILES]
+        parts = PARTS if self.as_blocks(out) else {}
+        return rasters + [part for name in others for part in parts.get(name, [name])]
 
 
 def plan_scene(model: Model, scene: Scene, options: RunOptions, memory: float, threads: int) -> Plan:
@@ -84,7 +86,7 @@ def disk_bytes(model: Model, scene: Scene, options: RunOptions) -> tuple[float, 
     base, written = pixels / math.prod(scene.scale), occupied_pixels(scene, scene.region) / math.prod(out.factor)
     scores = 0.2 * base * len(model.layers) * (1 + model.stage_count * ("stages" in options.outputs))
     rasters = written * (0.7 * ("score" in options.outputs) + 0.1 * ("ridges" in options.outputs))
-    drafts = 0 if options.as_blocks(out) else 1.7 * written * (len(options.rasters) + 3 * ("radius" in options.outputs))
+    drafts = 0 if options.as_blocks(out) else 2.8 * written * (len(options.rasters) + 3 * ("radius" in options.outputs))
     return scores + rasters + 0.05 * base + 5e6, drafts + copied_bytes(
         scene.source, scene.needed(scene.source, model.halo)
     )

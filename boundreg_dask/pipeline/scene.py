@@ -65,13 +65,13 @@ class Scene:
         return self.scored.scale(2 * self.scale[0], 2 * self.scale[1]).clip(self.grid.window)
 
     @property
-    def shown(self) -> Window:
-        return shown_window(self.base_area, self.working)
+    def footprints(self) -> list[Window]:
+        """Working windows outside which nothing is valid."""
+        return [one.scale(0.5 / self.scale[0], 0.5 / self.scale[1]).grow(2) for one in self.source.footprints()]
 
     @property
-    def limit(self) -> tuple[float, float]:
-        """The image's far corner as (x, y) on the base grid, whose last pixels may overhang it."""
-        return self.grid.shape[1] / self.scale[1], self.grid.shape[0] / self.scale[0]
+    def shown(self) -> Window:
+        return shown_window(self.base_area, self.working)
 
     def needed(self, pixels: Source, halo: int) -> Window:
         """What a model with this halo reads of the source, or of an overview of it."""

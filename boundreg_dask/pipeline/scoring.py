@@ -3,24 +3,28 @@
 import io
 import zipfile
 import zlib
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from dask.task_spec import TaskRef
 from upath import UPath
 
 from boundreg_dask.geometry.area import Area
-from boundreg_dask.geometry.windows import Window, mirror
+from boundreg_dask.geometry.windows import Window, mirror, tiles_under
 from boundreg_dask.imagery.base.base_image import READ_SIDE, BaseImage
 from boundreg_dask.imagery.base.radiometry import Normalisation
 from boundreg_dask.imagery.base.rescaling import BaseReader
 from boundreg_dask.model.model import Model
 from boundreg_dask.model.scale_zones import zone_margin, zoned_scores
 from boundreg_dask.model.tile_scores import score_tile, tile_input
-from boundreg_dask.parallel.plan import Plan, TileCost
-from boundreg_dask.parallel.workers import Workers, job
+from boundreg_dask.parallel.graph import Graph
+from boundreg_dask.parallel.plan import TileCost
+from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.pipeline.scene import Scene
 from boundreg_dask.report.preview import Preview, PreviewGrid
+from boundreg_dask.storage.chunk_index import write_chunk_index
 from boundreg_dask.storage.paths import write_whole
 from boundreg_dask.storage.score_store import MASKED, ScoreStore
 from boundreg_dask.storage.stores import DamagedStore
@@ -55,58 +59,52 @@ def occupied(
     corner: tuple[int, int] = (0, 0),
 ) -> list[Window]:
     """The tiles of a grid that may hold valid pixels. The grid has so many pixels to one of the input's."""
-    touched = np.zeros([-(-length // side) for length in extent.shape], bool)
-    for footprint in scene.source.footprints():
-        near = footprint.shift(-corner[0], -corner[1]).scale(*per_input).grow(2).clip(extent)
-        if near.size:
-            touched[near.within(extent).scale(1 / side).slices] = True
-    return [tile for tile, used in zip(extent.tiles(side), touched.flat, strict=True) if used and area.touches(tile)]
+    footprints = (one.shift(-corner[0], -corner[1]).scale(*per_input).grow(2) for one in scene.source.footprints())
+    return [tile for tile in tiles_under(footprints, extent, side) if area.touches(tile)]
 
 
-def score_scene(
-    model: Model,
-    scene: Scene,
-    image: BaseImage,
-    plan: Plan,
-    store: ScoreStore,
-    marks: UPath,
-    all_stages: bool,
-    workers: Workers,
-) -> Preview:
-    area, grid = scene.scored_area, PreviewGrid.covering(scene.shown)
-    tiles = occupied(scene, store.extent, plan.side, (0.5 / scene.scale[0], 0.5 / scene.scale[1]), area)
-    shared = {"model": workers.share(model), "store": store, "grid": grid, "all_stages": all_stages}
-    worth_marking = len(tiles) > 1 or grid.stride > 0  # a small image is scored as quickly as its mark is written
-    margin = zone_margin(model, image)
-    jobs = (
-        job(
-            _score,
-            image=image.part(tile_input(model, core.grow(margin), image.extent)),
-            core=core,
-            area=area.near(core),
-            mark=marks / f"{core.name}.npz" if worth_marking else None,
-            **shared,
-        )
+@dataclass(frozen=True, eq=False)
+class Target:
+    """Where a scene's tiles write."""
+
+    store: ScoreStore
+    arrays: tuple[str, ...]
+    marks: UPath
+    preview: PreviewGrid
+
+
+def add_scoring(
+    graph: Graph, model: Model, scene: Scene, image: BaseImage, side: int, target: Target
+) -> dict[Window, TaskRef]:
+    """The task of each tile, which gives its piece of the preview."""
+    area, margin = scene.scored_area, zone_margin(model, image)
+    tiles = occupied(scene, target.store.extent, side, (0.5 / scene.scale[0], 0.5 / scene.scale[1]), area)
+    marked = len(tiles) > 1 or target.preview.stride > 0  # a small image is scored as quickly as its mark is written
+    shared = {"model": graph.share(model), "target": graph.share(target), "marked": marked}
+    whole = graph.share(image) if image.source.part(Window(0, 0, 1, 1)) is image.source else None
+
+    def pixels(core: Window) -> Any:
+        return whole or image.part(tile_input(model, core.grow(margin), image.extent))
+
+    return {
+        core: graph.add(_score, counted=True, image=pixels(core), core=core, area=area.near(core), **shared)
         for core in tiles
-    )
-    preview = Preview(grid)
-    for core, piece in zip(tiles, workers.stream(jobs, len(tiles), "scoring", ahead=64), strict=True):
+    }
+
+
+def close_store(target: Target, tiles: list[Window], pieces: list[np.ndarray], area: Area) -> Preview:
+    """Once every tile is scored. `area` is what is shown, in working pixels."""
+    write_chunk_index(target.store.path)
+    preview = Preview(target.preview)
+    for core, piece in zip(tiles, pieces, strict=True):
         preview.add(core, piece)
-    preview.keep_within(scene.base_area.scaled(0.5, 0.5))
+    preview.keep_within(area)
     return preview
 
 
-def _score(
-    model: Model,
-    image: BaseImage,
-    core: Window,
-    area: Area,
-    store: ScoreStore,
-    mark: UPath | None,
-    grid: PreviewGrid,
-    all_stages: bool,
-) -> np.ndarray:
-    arrays = {name: store.array(name) for name in stored_arrays(model, all_stages)}
+def _score(model: Model, image: BaseImage, core: Window, area: Area, target: Target, marked: bool) -> np.ndarray:
+    store, mark = target.store, target.marks / f"{core.name}.npz" if marked else None
+    arrays = {name: store.array(name) for name in target.arrays}
     if mark and (earlier := _earlier_preview(mark, (store.read(core, name) for name in arrays))) is not None:
         return earlier
     held = tile_input(model, core, image.extent)
@@ -116,7 +114,7 @@ def _score(
     layers = {name: np.where(area.mask(core), scores[name], np.uint8(MASKED)) for name in arrays}
     for name, array in arrays.items():
         array[store.place(core)] = layers[name]
-    piece = grid.piece(core, mirror(picture, held, core.scale(2)), layers["score"].max(axis=0))
+    piece = target.preview.piece(core, mirror(picture, held, core.scale(2)), layers["score"].max(axis=0))
     if mark:
         np.savez(content := io.BytesIO(), checksum=_checksum(layers.values()), preview=piece)
         write_whole(mark, content.getvalue())
@@ -138,8 +136,16 @@ def _checksum(layers: Iterable[np.ndarray]) -> int:
 
 def scaled_image(model: Model, image: BaseImage, stretch: bool, workers: Workers) -> tuple[BaseImage, str | None]:
     """The image with its rule for making bytes, and what to tell the user of that."""
+    return scaled_images(model, [image], stretch, workers)[0]
+
+
+def scaled_images(
+    model: Model, images: Sequence[BaseImage], stretch: bool, workers: Workers
+) -> list[tuple[BaseImage, str | None]]:
+    """The same for several, side by side."""
     radiometry = model.description.radiometry
     if isinstance(radiometry, Normalisation):
-        return replace(image, scaling=radiometry), None
-    scaling, note = radiometry.scaling_for(image.source.dtype, workers.one(image.survey()) if stretch else None)
-    return replace(image, scaling=scaling), note
+        return [(replace(image, scaling=radiometry), None) for image in images]
+    surveys = workers.run((one.survey() for one in images), len(images), None) if stretch else [None] * len(images)
+    rules = [radiometry.scaling_for(one.source.dtype, levels) for one, levels in zip(images, surveys, strict=True)]
+    return [(replace(image, scaling=scaling), note) for image, (scaling, note) in zip(images, rules, strict=True)]

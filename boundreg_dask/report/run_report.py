@@ -2,7 +2,7 @@
 
 import re
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -21,19 +21,24 @@ _BANDS = 64
 _SUBPIXELS = 4  # the page's coordinates are whole numbers, so many to a base pixel
 
 
+class LineSummary(NamedTuple):
+    total: int
+    metres: float
+    longest: np.ndarray  # the geometries to draw, longest first
+    file: str = "lines.gpkg"
+
+
 def write_run_report(
     path: UPath,
     record: dict[str, Any],
     preview: Preview,
     doubt: Doubt,
-    lines: UPath,
+    lines: LineSummary,
     base: Grid,
     work: dict[str, Any],
-    timings: dict[str, float],
 ) -> None:
-    lengths, shapes = _longest_lines(lines)
     extent = preview.grid.extent.scale(2)
-    outline, ends, drawn = _drawing(shapes, base, extent)
+    outline, ends, drawn = _drawing(lines.longest, base, extent)
     image, model = record["image"], record["model"]
     grid, region = Grid.from_json(image["grid"]), Window(*image["region"])
     height, width = grid.pixel_metres()
@@ -44,7 +49,7 @@ def write_run_report(
     own = 1 if preview.grid.stride else 2  # the preview's pixels to one of the score's
     tables = {
         "Result": {
-            **_totals(lengths),
+            **_totals(lines),
             "area scored": f"{area / 1e6:,.2f} km²",
             **({} if doubt.sureness is None else {"sureness": f"{doubt.sureness:.2f}"}),
         },
@@ -61,9 +66,8 @@ def write_run_report(
             "threshold": f"{record['lines']['threshold']:.3g}",
             **work,
         },
-        "Timings": {phase: f"{seconds:.2f} s" for phase, seconds in timings.items()},
     }
-    notes = _note_on_drawing(drawn, lengths) + [_sentence(UNSURE_NOTE)] * doubt.unsure
+    notes = _note_on_drawing(drawn, lines) + [_sentence(UNSURE_NOTE)] * doubt.unsure
     notes += map(_sentence, image["notes"])
     write_page(
         path,
@@ -83,12 +87,11 @@ def write_run_report(
     )
 
 
-def with_other_lines(page: bytes, lines: UPath, base: Grid, shown: Window, threshold: float) -> bytes:
+def with_other_lines(page: bytes, lines: LineSummary, base: Grid, shown: Window, threshold: float) -> bytes:
     """A report with its network replaced. It is edited, since the image that it shows may be gone."""
-    lengths, shapes = _longest_lines(lines)
-    outline, ends, drawn = _drawing(shapes, base, shown.scale(2))
-    rows = _totals(lengths) | {"threshold": f"{threshold:.3g}"}
-    notes = "".join(f'<p class="note">{note}</p>' for note in _note_on_drawing(drawn, lengths))
+    outline, ends, drawn = _drawing(lines.longest, base, shown.scale(2))
+    rows = _totals(lines) | {"threshold": f"{threshold:.3g}"}
+    notes = "".join(f'<p class="note">{note}</p>' for note in _note_on_drawing(drawn, lines))
     changes = {
         '(<path id="lines" d=")[^"]*': outline,
         '(<path id="nodes" d=")[^"]*': ends,
@@ -109,16 +112,16 @@ def _frame(window: Window) -> str:
     return f"M{window.left} {window.top}H{window.right}V{window.bottom}H{window.left}z"
 
 
-def _totals(lengths: np.ndarray) -> dict[str, str]:
-    return {"lines": f"{len(lengths):,}", "total length": f"{lengths.sum() / 1000:,.2f} km"}
+def _totals(lines: LineSummary) -> dict[str, str]:
+    return {"lines": f"{lines.total:,}", "total length": f"{lines.metres / 1000:,.2f} km"}
 
 
-def _note_on_drawing(drawn: int, lengths: np.ndarray) -> list[str]:
-    if not len(lengths):
+def _note_on_drawing(drawn: int, lines: LineSummary) -> list[str]:
+    if not lines.total:
         return [_sentence(NOTHING_NOTE)]
-    if drawn == len(lengths):
+    if drawn == lines.total:
         return []
-    return [f"The page draws the {drawn:,} longest lines; lines.gpkg has all {len(lengths):,}."]
+    return [f"The page draws {drawn:,} of the longest lines; {lines.file} has all {lines.total:,}."]
 
 
 def _meridian(extent: Window) -> np.ndarray:
@@ -134,8 +137,8 @@ def _square_metres(scored: np.ndarray, base: Grid, extent: Window, limit: tuple[
     return float(pixel * (min(extent.right, limit[0]) - extent.left) * (min(extent.bottom, limit[1]) - extent.top))
 
 
-def _longest_lines(path: UPath) -> tuple[np.ndarray, np.ndarray]:
-    """Every line's length, and the geometries of the longest, longest first."""
+def summary_of(path: UPath) -> LineSummary:
+    """Of a GeoPackage."""
     import pyogrio  # it imports pandas, which is slow
 
     with to_read(path) as local:
@@ -146,7 +149,7 @@ def _longest_lines(path: UPath) -> tuple[np.ndarray, np.ndarray]:
             shapes = read(fids=ids[np.argsort(-lengths, kind="stable")[:MAX_LINES]])[2]
         else:
             shapes = shapes[np.argsort(-lengths, kind="stable")]
-    return lengths, shapely.from_wkb(shapes)
+    return LineSummary(len(lengths), float(lengths.sum()), shapely.from_wkb(shapes))
 
 
 def _drawing(shapes: np.ndarray, base: Grid, extent: Window) -> tuple[str, str, int]:

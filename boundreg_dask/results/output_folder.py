@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 from upath import UPath
@@ -19,7 +20,9 @@ log = logging.getLogger(__name__)
 UNFINISHED = ".unfinished"
 RASTERS = ("score", "ridges", "radius", "mask")
 _RASTER_FILES = [name + suffix for suffix in (".blocks", ".tif", ".vrt") for name in RASTERS]
-RESULTS = ("scores.zarr", *_RASTER_FILES, "lines.gpkg", "regions.gpkg", "report.html")
+PARTS = {"lines.gpkg": ("lines.parquet", "nodes.parquet"), "regions.gpkg": ("regions.parquet",)}  # with --blocks
+_FOLDERS = (".zarr", ".blocks", ".parquet")
+RESULTS = ("scores.zarr", *_RASTER_FILES, *chain(*PARTS.values()), "lines.gpkg", "regions.gpkg", "report.html")
 _SIDECARS = (".aux.xml", ".ovr", ".msk", "-wal", "-shm", "-journal")
 
 
@@ -75,7 +78,6 @@ class Workspace:
         staged = [path.name for path in present(self.staged, self.order.names)]
         # An image that is all masked has no blocks.
         if lost := [name for name in self.order.names if name not in staged and not name.endswith(".blocks")]:
-            remove(self.folder / "rasters.mark")
             raise InputError(f"{self.staged / lost[0]} was deleted during the run. Run the same command again.")
         self.mark("built", json.dumps(staged).encode())
 
@@ -86,21 +88,23 @@ class Workspace:
         found = _listing(self.staged) | (_listing(self.order.destination) if self.reached("cleared") else set())
         if found.issuperset(json.loads((self.folder / "built.mark").read_bytes())):
             return True
-        for step in ("rasters", "cleared", "built"):
+        for step in ("cleared", "built"):
             remove(self.folder / f"{step}.mark")
         return False
 
     def clear_drafts(self) -> None:
         """A killed writer leaves large scratch files."""
         if is_local(self.folder):
-            for draft in [*self.staged.glob(f"{DRAFT_PREFIX}*"), *self.staged.glob(f"*.blocks/{DRAFT_PREFIX}*")]:
+            for draft in [
+                draft for depth in ("", "*/", "*/*/") for draft in self.staged.glob(f"{depth}{DRAFT_PREFIX}*")
+            ]:
                 remove(draft)
 
     def check_way(self) -> list[UPath]:
         """What publishing replaces, once it is sure that none of it is the user's."""
         earlier = self.order.in_the_way()
         # A folder that we were cut short in deleting or copying has no record to know it by.
-        unsure = (".zarr", ".blocks") if self.reached("replacing") else ()
+        unsure = _FOLDERS if self.reached("replacing") else ()
         _check_replaceable([path for path in earlier if path.suffix not in unsure])
         return earlier
 
@@ -111,7 +115,7 @@ class Workspace:
         destination = self.order.destination
         staged = present(self.staged, [name for name in RESULTS if name in self.order.names])
         if self.reached("cleared"):
-            files = [path.name for path in staged if path.suffix not in (".zarr", ".blocks")]
+            files = [path.name for path in staged if path.suffix not in _FOLDERS]
             _check_replaceable(present(destination, files))
         else:
             self._clear(self.check_way())

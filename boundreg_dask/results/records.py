@@ -1,25 +1,30 @@
 """The record that every result carries of how it was made. It also tells our files from a user's of the same name."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
 from upath import UPath
 
-from boundreg_dask.errors import InputError
 from boundreg_dask.imagery.files.raster_file import opened
 from boundreg_dask.storage.cog import RECORD_TAG
 from boundreg_dask.storage.score_store import stored_record
+from boundreg_dask.vectors.geoparquet import part_record, parts_in
 from boundreg_dask.vectors.ogr_paths import to_read
+
+_PART_NAME = re.compile(r"\d+-\d+-\d+\.parquet")
 
 
 def record_of(path: UPath) -> dict[str, Any] | None:
-    with suppress(InputError, KeyError, TypeError, OSError, RuntimeError, json.JSONDecodeError):
+    with suppress(KeyError, TypeError, OSError, IndexError, RuntimeError, ValueError):
         if path.suffix in (".tif", ".vrt"):
             with opened(path) as dataset:
                 return json.loads(dataset.tags()[RECORD_TAG])
         if path.suffix == ".zarr":
             return stored_record(path)
+        if path.suffix == ".parquet" and path.is_dir():
+            return part_record(parts_in(path)[0])
         if path.suffix == ".gpkg":
             import pyogrio  # it imports pandas, which is slow
 
@@ -32,6 +37,8 @@ def is_only_result(path: UPath) -> bool:
     """Whether deleting it loses nothing of the user's: a GIS can add layers to our GeoPackage."""
     if not is_result(path):
         return False
+    if path.suffix == ".parquet":
+        return all(_PART_NAME.fullmatch(part.name) for part in parts_in(path))
     if path.suffix != ".gpkg":
         return True
     import pyogrio

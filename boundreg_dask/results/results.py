@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import shapely
 from upath import UPath
 
@@ -14,7 +15,11 @@ from boundreg_dask.imagery.images import open_source
 from boundreg_dask.imagery.source import Source
 from boundreg_dask.results.output_folder import RESULTS, UNFINISHED, present
 from boundreg_dask.results.records import is_result, record_of
+from boundreg_dask.storage.score_store import ScoreStore
 from boundreg_dask.vectors.geometries import VectorQuery, Vectors, read_vectors
+from boundreg_dask.vectors.geopackage import joined
+from boundreg_dask.vectors.geoparquet import read_parts
+from boundreg_dask.vectors.ogr_paths import to_read
 
 
 @dataclass(frozen=True)
@@ -47,8 +52,37 @@ class Result:
         """The --aoi or --bounds of the run, in base pixels."""
         return Area(shapely.from_wkt(self.record["image"]["area"])).scaled(1 / self.scale[0], 1 / self.scale[1])
 
+    @property
+    def has_lines(self) -> bool:
+        return bool({"lines.gpkg", "lines.parquet"} & set(self.files))
+
+    def _footprints(self) -> list[Window]:
+        """Base windows outside which its rasters are masked."""
+        if "scores.zarr" not in self.files:
+            return [self.base_region]
+        store = ScoreStore.open(self.folder / "scores.zarr", self.record["model"]["resolution"])
+        return [footprint.scale(2) for footprint in store.footprints()]
+
+    def scored_area(self) -> Area:
+        """In base pixels: the run's area, less the wide gaps of a sparse scene."""
+        footprints = self._footprints() if self.raster("ridges") or self.raster("score") else [self.base_region]
+        if 2 * sum(footprint.size for footprint in footprints) > self.base_region.size:
+            return self.area
+        return self.area & Area(shapely.union_all([shapely.box(*one.grow(2).box) for one in footprints]))
+
+    def line_lengths(self) -> np.ndarray:
+        if "lines.gpkg" not in self.files:
+            return joined(list(read_parts(self.folder / "lines.parquet", ["length"])))["length"]
+        import pyogrio  # it imports pandas, which is slow
+
+        with to_read(self.folder / "lines.gpkg") as local:
+            return pyogrio.raw.read(local, layer="lines", columns=["length"], read_geometry=False)[3][0]
+
     def lines(self) -> Vectors:
         """With no CRS of their own, since they are in the grid's coordinates already."""
+        if "lines.gpkg" not in self.files:
+            shapes = joined(list(read_parts(self.folder / "lines.parquet", ["geometry"])))["geometry"]
+            return Vectors(str(self.folder / "lines.parquet"), shapes, np.full(len(shapes), np.nan), None)
         return replace(read_vectors(self.folder / "lines.gpkg", VectorQuery("lines")), crs=None)
 
     def raster(self, name: str) -> UPath | None:

@@ -12,7 +12,7 @@ from upath import UPath
 from zarr.storage import WrapperStore
 
 from boundreg_dask.errors import InputError
-from boundreg_dask.storage.paths import is_local, locate
+from boundreg_dask.storage.paths import is_local, locate, write_whole
 
 _INDEX = "written.npz"  # inside an array's folder, where zarr overlooks it and xarray does not copy it
 _CHUNK_KEY = re.compile(r"(?P<array>[^/]+)/c(?P<place>(/\d+)+)")
@@ -22,18 +22,34 @@ def _place(key: re.Match[str]) -> tuple[int, ...]:
     return tuple(map(int, key["place"].split("/")[1:]))
 
 
-def write_chunk_index(path: UPath) -> None:
-    """Call this when the store is whole."""
+def _listed(path: UPath) -> dict[str, list[tuple[int, ...]]]:
     root = path.resolve().as_posix() if is_local(path) else path.path
     places = defaultdict(list)
     for name in path.fs.find(root):
         if key := _CHUNK_KEY.fullmatch(name[len(root) + 1 :]):
             places[key["array"]].append(_place(key))
-    for array, found in places.items():
+    return places
+
+
+def write_chunk_index(path: UPath) -> None:
+    """Call this when the store is whole. Others may be reading it."""
+    for array, found in _listed(path).items():
         written = np.zeros(np.max(found, axis=0) + 1, bool)
         written[tuple(np.transpose(found))] = True
         np.savez_compressed(content := io.BytesIO(), written=written)
-        (path / array / _INDEX).write_bytes(content.getvalue())
+        write_whole(path / array / _INDEX, content.getvalue())
+
+
+def has_index(path: UPath, array: str) -> bool:
+    return (path / array / _INDEX).exists()
+
+
+def written_chunks(path: UPath, array: str) -> list[tuple[int, ...]]:
+    """The places of an array's chunks that are not empty, by its index if it has one."""
+    try:
+        return [tuple(place) for place in np.argwhere(_unpacked((path / array / _INDEX).read_bytes())).tolist()]
+    except FileNotFoundError:
+        return _listed(path)[array]
 
 
 def check_chunks(dataset: Any) -> None:

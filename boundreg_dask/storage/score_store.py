@@ -1,5 +1,7 @@
 """`scores.zarr`: the score on the working grid."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,6 +13,8 @@ from upath import UPath
 
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window
+from boundreg_dask.storage.chunk_index import written_chunks
+from boundreg_dask.storage.retrying import retried
 from boundreg_dask.storage.stores import (
     DamagedStore,
     add_raster,
@@ -51,6 +55,14 @@ class ScoreStore:
     extent: Window
     radii: tuple[float, ...] = (0.0,)  # base pixels; a single-scale model has one layer, of no stated radius
 
+    @classmethod
+    def open(cls, path: UPath, resolution: float) -> ScoreStore:
+        """Of a model with this base resolution."""
+        with damage_reported(str(path), "Run the image again with --overwrite."):
+            rows, columns, radii = (read_array(path, name)[:] for name in ("row", "column", "radius"))
+        extent = Window(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
+        return cls(path, extent, tuple(np.divide(radii, resolution).tolist()))
+
     def create(
         self,
         grid: Grid,
@@ -89,9 +101,19 @@ class ScoreStore:
     def place(self, window: Window) -> tuple[Any, ...]:
         return (..., *window.within(self.extent).slices)
 
+    @retried
     def read(self, window: Window, name: str = "score") -> np.ndarray:
         with self._watched():
             return read_array(self.path, name)[self.place(window)]
+
+    def footprints(self) -> list[Window]:
+        """Windows outside which nothing has a score."""
+        with self._watched():
+            array, places = read_array(self.path, "score"), written_chunks(self.path, "score")
+        rows, columns = (array.shards or array.chunks)[-2:]
+        first = Window(0, 0, rows, columns).shift(*self.extent[:2])
+        found = [first.shift(row * rows, column * columns).clip(self.extent) for *_, row, column in places]
+        return found or [self.extent]  # a copy may name its chunks in another way
 
     def _watched(self) -> Any:
         return damage_reported(str(self.path), "Run the image again, with --overwrite if its run had finished.")

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,34 +14,48 @@ from boundreg_dask.storage.paths import drafting
 from boundreg_dask.vectors.ogr_paths import to_write
 
 Table = dict[str, np.ndarray]  # columns, of which one is "geometry"
-_GEOMETRY_TYPES = {"lines": "LineString", "nodes": "Point", "regions": "Polygon"}
+Tables = dict[str, Table]
+GEOMETRY_TYPES = {"lines": "LineString", "nodes": "Point", "regions": "Polygon"}
+_BATCH = 20_000  # rows
 
 
-def write_geopackage(path: UPath, batches: Iterable[dict[str, Table]], crs: str | None, record: dict[str, Any]) -> None:
-    """Each batch holds rows for every layer."""
+def joined(tables: Sequence[Table]) -> Table:
+    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+
+
+def _gathered(batches: Iterable[Tables]) -> Iterator[tuple[str, Table]]:
+    """Layers' rows in large batches, since each opens the file again."""
+    held: dict[str, list[Table]] = {}
+    rows = 0
+    for batch in batches:
+        for layer, table in batch.items():
+            held.setdefault(layer, []).append(table)
+            rows += len(table["geometry"])
+        if rows >= _BATCH:
+            yield from ((layer, joined(tables)) for layer, tables in held.items())
+            held, rows = {}, 0
+    yield from ((layer, joined(tables)) for layer, tables in held.items())
+
+
+def write_geopackage(path: UPath, batches: Iterable[Tables], crs: str | None, record: dict[str, Any]) -> None:
+    """Each batch holds rows for some of the layers."""
     import pyogrio  # it imports pandas, which is slow
 
     warnings.filterwarnings("ignore", message="'crs' was not provided")  # the scene's own note says so
     with drafting(path) as whole, to_write(whole) as draft:
-        for number, batch in enumerate(batches):
-            for layer, table in batch.items():
-                shapes = shapely.to_wkb(table.pop("geometry"))
-                options: dict[str, Any] = {
-                    "layer": layer,
-                    "geometry_type": _GEOMETRY_TYPES[layer],
-                    "crs": crs,
-                    "append": number > 0,
-                }
-                if not draft.exists():  # older GDAL warns about any version after 1.3
-                    options |= {
-                        "layer_metadata": {RECORD_TAG: json.dumps(record)},
-                        "dataset_options": {"VERSION": "1.3"},
-                    }
-                try:
-                    pyogrio.raw.write(str(draft), shapes, list(table.values()), list(table), driver="GPKG", **options)
-                except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
-                    raise OSError(f"{path} could not be written ({error})") from error
+        begun: set[str] = set()
+        for layer, table in _gathered(batches):
+            shapes = shapely.to_wkb(table.pop("geometry"))
+            options: dict[str, Any] = {"layer": layer, "geometry_type": GEOMETRY_TYPES[layer], "crs": crs}
+            options["append"] = layer in begun
+            if not begun:  # older GDAL warns about any version after 1.3
+                options |= {"layer_metadata": {RECORD_TAG: json.dumps(record)}, "dataset_options": {"VERSION": "1.3"}}
+            begun.add(layer)
+            try:
+                pyogrio.raw.write(str(draft), shapes, list(table.values()), list(table), driver="GPKG", **options)
+            except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
+                raise OSError(f"{path} could not be written ({error})") from error
         # GDAL builds a layer's index as it closes the file, and does not report a failure then.
-        for layer in batch:
+        for layer in begun:
             if not pyogrio.read_info(draft, layer=layer)["capabilities"]["fast_spatial_filter"]:
                 raise OSError(f"{path} could not be written whole. Is the disk full?")

@@ -1,13 +1,22 @@
-"""The features of a GeoParquet file. The GDAL in pyogrio's wheels has no driver for it."""
+"""GeoParquet files, and folders of them that are one layer. The GDAL in pyogrio's wheels has no driver for it."""
 
 import json
 import sqlite3
+from collections.abc import Iterator
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyproj
+import shapely
+from upath import UPath
 
+from boundreg_dask.errors import InputError
+from boundreg_dask.storage.cog import RECORD_TAG
+from boundreg_dask.storage.paths import drafting
+from boundreg_dask.vectors.geopackage import GEOMETRY_TYPES, Table
 from boundreg_dask.vectors.vector_query import VectorQuery
 
 
@@ -37,3 +46,54 @@ def _matching_rows(fields: Any, where: str) -> list[int]:
             return [row for (row,) in database.execute(f"SELECT _row FROM features WHERE {where} ORDER BY _row")]
         except (sqlite3.Error, OSError) as error:  # pandas's DatabaseError is an OSError
             raise ValueError(str(error)) from None
+
+
+def arrow_batch(table: Table) -> Any:
+    import pyarrow
+
+    return pyarrow.record_batch(table | {"geometry": pyarrow.array(shapely.to_wkb(table["geometry"]), "binary")})
+
+
+@cache
+def geo_metadata(layer: str, crs: str | None) -> str:
+    column = {
+        "encoding": "WKB",
+        "geometry_types": [GEOMETRY_TYPES[layer]],
+        "crs": crs and pyproj.CRS(crs).to_json_dict(),
+    }
+    return json.dumps({"version": "1.0.0", "primary_column": "geometry", "columns": {"geometry": column}})
+
+
+def write_geoparquet(path: UPath, layer: str, table: Table, crs: str | None, record: dict[str, Any]) -> None:
+    import pyarrow.parquet
+
+    columns = sorted(table, key=lambda name: name == "geometry")  # last, as in a GeoDataFrame from any other file
+    about = {"geo": geo_metadata(layer, crs), RECORD_TAG: json.dumps(record)}
+    rows = pyarrow.Table.from_batches([arrow_batch(table)]).select(columns).replace_schema_metadata(about)
+    with drafting(path) as draft, draft.open("wb") as file:
+        pyarrow.parquet.write_table(rows, file)
+
+
+def parts_in(folder: UPath) -> list[UPath]:
+    """In the order in which geopandas reads them. It too passes over hidden files."""
+    return sorted((path for path in folder.iterdir() if not path.name.startswith(".")), key=lambda path: path.name)
+
+
+def part_record(path: UPath) -> dict[str, Any]:
+    import pyarrow.parquet
+
+    with path.open("rb") as file:
+        return json.loads(pyarrow.parquet.read_schema(file).metadata[RECORD_TAG.encode()])
+
+
+def read_parts(folder: UPath, columns: list[str] | None = None) -> Iterator[Table]:
+    import pyarrow.parquet
+
+    for path in parts_in(folder):
+        try:
+            with path.open("rb") as file:
+                rows = pyarrow.parquet.ParquetFile(file).read(columns, use_threads=False)
+        except pyarrow.ArrowInvalid as error:
+            raise InputError(f"{path} is damaged ({error}). Run the image again with --overwrite.") from None
+        table = {name: rows[name].to_numpy() for name in rows.column_names}
+        yield table | ({"geometry": shapely.from_wkb(table["geometry"])} if "geometry" in table else {})

@@ -10,13 +10,11 @@ from boundreg_dask.crests.chains import find_chains
 from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.crests.surface import HeldScores
 from boundreg_dask.crests.thinning import thin
-from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window
-from boundreg_dask.parallel.workers import Workers
-from boundreg_dask.pipeline.network import Network, scene_edges
 from boundreg_dask.storage.score_store import score_bytes
 from tests.support.drawing import line, ring
+from tests.support.tracing import network_of
 
 BASE = Grid((256, 256), stated_metres=(1, 1))
 
@@ -27,9 +25,9 @@ def blobs(seed, shape=(70, 80), sigma=2):
 
 def network_of_score(score, block):
     extent = Window.of_shape(score.shape)
-    scores, blocks = HeldScores(score_bytes(score)[None], extent, extent), list(BASE.window.tiles(block))
+    scores = HeldScores(score_bytes(score)[None], extent, extent)
     lines = LineSettings(threshold=0.35, spur=12, speck=30)
-    return Network.of(scene_edges(lambda _: scores, blocks, lines, BASE, (256, 256), Area(), Workers()), BASE)
+    return network_of(scores, BASE, lines, block, shard=block)
 
 
 def network(roads, block=256):

@@ -8,8 +8,11 @@ import osmnx
 import pyproj
 import pytest
 
+from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.network.joining import Edge, End
+from boundreg_dask.network.network_file import network_tables
+from boundreg_dask.network.settling import settle
 from boundreg_dask.pipeline.network import Network
 from tests.support.drawing import METRE_GRID, UTM
 
@@ -19,7 +22,8 @@ def chain(count):
     ends = [End(key, 1 if key in (0, count) else 3) for key in range(count + 1)]
     points = np.array([[0, 0], [40, 30], [80, 0]], float)
     edges = (Edge(points + np.array([80 * key, 0]), ends[key], ends[key + 1], 100, 0.5) for key in range(count))
-    return Network.of(edges, Grid((100, 80 * count), METRE_GRID, pyproj.CRS(UTM).to_wkt()))
+    grid, settled = Grid((100, 80 * count), METRE_GRID, pyproj.CRS(UTM).to_wkt()), settle(edges, 1, True, iter, Area())
+    return Network(**network_tables(settled.edges, settled.nodes, grid, with_widths=False), crs=grid.crs)
 
 
 def test_osmnx_loads_times_and_routes_the_graph(tmp_path):

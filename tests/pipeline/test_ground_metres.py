@@ -16,12 +16,12 @@ from boundreg_dask.geometry.windows import Window
 from boundreg_dask.labels.label_placing import Labelled, place_labels
 from boundreg_dask.network.joining import Edge, End
 from boundreg_dask.parallel.workers import Workers
-from boundreg_dask.pipeline.network import Network, scene_edges
-from boundreg_dask.pipeline.regions import Region, region_tables
-from boundreg_dask.pipeline.retracing import TraceOptions
+from boundreg_dask.pipeline.lines import TraceOptions
+from boundreg_dask.pipeline.regions import region_table
 from boundreg_dask.storage.score_store import score_bytes
 from boundreg_dask.vectors.geometries import Vectors
 from tests.support.drawing import line
+from tests.support.tracing import network_of
 
 GEOD = pyproj.Geod(ellps="WGS84")
 # Each reaches from 42° N, where the things below lie, to 32° N. Pixels are about 1 m in the middle.
@@ -47,8 +47,8 @@ def square_metres(grid, polygon):
 
 def test_a_regions_area(grid):
     field = shapely.box(20, 30, 200, 130)
-    (batch,) = region_tables(iter([Region(field, 1)]), grid, Area(shapely.box(*grid.window.box)))
-    assert batch["regions"]["area"] == pytest.approx([square_metres(grid, field)], rel=1e-3)
+    regions = region_table(np.array([field]), np.ones(1), grid, Area(shapely.box(*grid.window.box)))
+    assert regions["area"] == pytest.approx([square_metres(grid, field)], rel=1e-3)
 
 
 @pytest.mark.parametrize("road", [line((0, 100), (256, 100)), line((100, 0), (100, 256))])
@@ -56,8 +56,7 @@ def test_a_lines_length_and_width(grid, road):
     centres = shapely.points(*np.meshgrid(np.arange(1, 256, 2), np.arange(1, 256, 2)))
     score, extent = score_bytes(np.exp(-((shapely.distance(centres, road) / 4) ** 2)))[None], Window(0, 0, 128, 128)
     scores, settings = HeldScores(score, extent, extent, (5.0,)), LineSettings(threshold=0.35, spur=12, speck=30)
-    edges = scene_edges(lambda _: scores, [extent.scale(2)], settings, grid, (256, 256), Area(), Workers())
-    found, length = Network.of(edges, grid, with_widths=True).lines, GEOD.geometry_length(in_degrees(grid, road))
+    found, length = network_of(scores, grid, settings).lines, GEOD.geometry_length(in_degrees(grid, road))
     assert found["length"] == pytest.approx([length], rel=0.005)
     assert found["width"] == pytest.approx([square_metres(grid, road.buffer(5, cap_style="flat")) / length], rel=0.002)
 

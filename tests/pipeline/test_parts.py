@@ -12,7 +12,9 @@ import xarray
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.network.joining import Edge, End
+from boundreg_dask.pipeline import scene_run
 from boundreg_dask.pipeline.part import Part
+from boundreg_dask.pipeline.regions import add_regions
 from tests.support.drawing import line, on_map, write_raster, write_vectors
 from tests.support.results import printed, read_lines, read_raster, succeed
 
@@ -114,7 +116,7 @@ def test_a_part_has_the_regions_of_the_whole(farms, tmp_path):
 
 def test_naming_the_default_threshold_changes_no_region(tmp_path, monkeypatch):
     used, about = [], printed("info", "fields")
-    monkeypatch.setattr("boundreg_dask.pipeline.run.find_regions", lambda *given: used.append(given[2]) or iter(()))
+    monkeypatch.setattr(scene_run, "add_regions", lambda *given: used.append(given[4]) or add_regions(*given))
     image = write_raster(tmp_path / "in.tif", np.zeros((3, 32, 32), np.uint8))
     for options in ([], ["--threshold", about["lines"]["threshold"]], ["--threshold", about["lines"]["threshold"] / 2]):
         succeed("run", image, "-m", "fields", "-o", tmp_path / "out", "--outputs", "regions", "--overwrite", *options)

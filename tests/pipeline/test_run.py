@@ -217,6 +217,6 @@ def test_the_report_of_a_large_network_draws_its_longest_lines(ortho, model, tmp
     lines = read_lines(tmp_path).sort_values("length", ascending=False, kind="stable")
     for most in (3, len(lines)):
         monkeypatch.setattr(run_report, "MAX_LINES", most)
-        lengths, shapes = run_report._longest_lines(locate(tmp_path / "lines.gpkg"))
-        assert sorted(lengths) == sorted(lines["length"])
-        assert shapes.tolist() == lines.geometry.tolist()[:most]
+        summary = run_report.summary_of(locate(tmp_path / "lines.gpkg"))
+        assert (summary.total, summary.metres) == (len(lines), pytest.approx(lines["length"].sum()))
+        assert summary.longest.tolist() == lines.geometry.tolist()[:most]

@@ -71,8 +71,7 @@ def test_a_higher_threshold_gives_less_road(results, tmp_path):
         ("a.gpkg", ["--to-crs", "EPSG:3857"], "EPSG:3857"),
     ],
 )
-def test_every_format_holds_the_same_lines(results, tmp_path, monkeypatch, name, options, crs):
-    monkeypatch.setattr("boundreg_dask.network.network_file._BATCH", 7)
+def test_every_format_holds_the_same_lines(results, tmp_path, name, options, crs):
     path, expected = tmp_path / name, read_lines(results)
     succeed("trace", results, "-o", path, *options)
     found = geopandas.read_parquet(path) if "parquet" in name else geopandas.read_file(path, layer=0)

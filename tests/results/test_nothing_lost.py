@@ -81,7 +81,7 @@ def test_a_file_that_is_saved_during_the_run_is_kept(small, countryside, model, 
 def test_results_that_are_deleted_from_an_unfinished_run_are_made_again(small, model, tmp_path, deleted):
     out, bad = tmp_path / "out", small.with_name("b.tif")
     bad.write_bytes(small.read_bytes()[:-20_000])
-    command = "run", small.parent, "-m", model, "-o", out, "--tile-size", 128  # so that the images go in turn
+    command = "run", small.parent, "-m", model, "-o", out, "--workers", 1  # so that the images go in turn
     refusal(*command)
     whole = contents(out / "a")
     shutil.rmtree(out / deleted) if deleted == "a" else (out / deleted).unlink()

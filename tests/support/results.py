@@ -39,7 +39,13 @@ def refusal(*arguments):
 
 
 def read_lines(out, layer="lines"):
-    return geopandas.read_file(Path(out) / "lines.gpkg", layer=layer)
+    return read_layer(Path(out) / "lines.gpkg", layer)
+
+
+def read_layer(geopackage, layer):
+    """From its parts, if the GeoPackage is not there."""
+    parts = geopackage.with_name(f"{layer}.parquet")
+    return geopandas.read_file(geopackage, layer=layer) if geopackage.exists() else geopandas.read_parquet(parts)
 
 
 def read_raster(path):
@@ -55,8 +61,8 @@ def contents(out, suffix=".tif"):
         found[name] = raster.shape, raster.data.tobytes(), np.ma.getmaskarray(raster).tobytes()
     for layer in ("lines", "nodes"):
         found[layer] = read_lines(out, layer).to_wkb().to_dict("records")
-    if (out / "regions.gpkg").exists():
-        found["regions"] = geopandas.read_file(out / "regions.gpkg").to_wkb().to_dict("records")
+    if any(out.glob("regions.*")):
+        found["regions"] = read_layer(out / "regions.gpkg", "regions").to_wkb().to_dict("records")
     found["scores"] = (
         xarray.open_zarr(out / "scores.zarr", mask_and_scale=False, chunks=None)["score"].to_numpy().tobytes()
     )

@@ -12,12 +12,11 @@ from boundreg_dask.forest.tables import compile_forest
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window
-from boundreg_dask.parallel.workers import Workers
-from boundreg_dask.pipeline.network import Network, scene_edges
-from boundreg_dask.pipeline.retracing import TraceOptions
+from boundreg_dask.pipeline.part import Part
 from boundreg_dask.storage.score_store import MASKED, score_bytes
 from boundreg_dask.tracer.settings import Tracer, TraceSettings
 from tests.support.drawing import line, ring
+from tests.support.tracing import network_of
 
 BASE, EXTENT = Grid((256, 256), stated_metres=(1, 1)), Window(0, 0, 128, 128)
 LINES = LineSettings(threshold=0.35, spur=12, speck=30)
@@ -37,9 +36,8 @@ def score_of(roads):
 
 
 def traced(score, block=256, tracer=TRACER, area=None, radii=(0.0,), **options):
-    scores, blocks = HeldScores(score, EXTENT, EXTENT, radii), list(BASE.window.tiles(block))
-    edges = scene_edges(lambda _: scores, blocks, LINES, BASE, (256, 256), Area(area), Workers(), tracer)
-    return Network.of(TraceOptions(**options).tidied(edges, BASE), BASE, any(radii))
+    part = Part(Area(area), Area(), confined=area is not None)
+    return network_of(HeldScores(score, EXTENT, EXTENT, radii), BASE, LINES, block, block, tracer, part, **options)
 
 
 def degrees(network):

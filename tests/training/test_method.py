@@ -158,7 +158,8 @@ def patchwork(seed, side=480, count=16):
 
 @pytest.mark.parametrize("labelled_as", ["numbers", "polygons"])
 def test_fields_are_whole_polygons_across_tiles_and_woods_are_dropped(tmp_path, monkeypatch, labelled_as):
-    monkeypatch.setattr("boundreg_dask.pipeline.run.REGION_BLOCK", 120)
+    monkeypatch.setattr("boundreg_dask.pipeline.scene_scores.BLOCK", 240)
+    monkeypatch.setattr("boundreg_dask.pipeline.shards.SIDE", 240)
     pixels, numbers, fields = patchwork(0)
     labels = (
         write_raster(tmp_path / "numbers.tif", numbers)

@@ -47,19 +47,19 @@ def evaluate_centerlines(
 
     with scratch_folder(root, workers) as scratch:
         placed = place_labels(images, model["task"], scratch, workers)
-        lines = [one.lines().on(one.base)[0] if "lines.gpkg" in one.files else np.empty(0, object) for one in results]
+        lines = [one.lines().on(one.base)[0] if one.has_lines else np.empty(0, object) for one in results]
         if aoi is None:
             _tell_of_unjudged(lines, placed)
         jobs = [
             one
             for result, own, drawn in zip(results, placed, lines, strict=True)
-            for one in _jobs(result, own.within(result.area), drawn, tolerance, thresholds)
+            for one in _jobs(result, own.within(result.scored_area()), drawn, tolerance, thresholds)
         ]
         counts = np.array(workers.run(jobs, len(jobs), "evaluating")).sum(axis=0)
     if not jobs or not counts[0, 1]:
         raise InputError(f"No labelled line lies in the part of {root} that was scored. Check the labels and --aoi.")
     figures: dict[str, Any] = {"images": len(results), "tolerance": tolerance}
-    if all("lines.gpkg" in result.files for result in results):
+    if all(result.has_lines for result in results):
         figures["lines"] = {
             name: round(float(value), 4)
             for name, value in zip(("precision", "recall", "f"), rates(counts[0]), strict=True)

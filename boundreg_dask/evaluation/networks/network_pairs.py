@@ -43,9 +43,11 @@ def find_pairs(root: UPath, labels: Any, query: VectorQuery, aoi: Any) -> list[P
 def _result_pairs(root: UPath, labels: Any, query: VectorQuery, outline: Vectors | None) -> list[Pair]:
     pairs = []
     for stem, (result, truth) in labelled_results(root, labels, query, outline).items():
-        if "lines.gpkg" not in result.files:
+        if not result.has_lines:
             raise InputError(f"{result.folder} has no lines.gpkg. Run it again with lines in --outputs.")
-        pairs.append(Pair(stem, truth, result.lines(), result.base_region, result.masked_raster(), result.area))
+        pairs.append(
+            Pair(stem, truth, result.lines(), result.base_region, result.masked_raster(), result.scored_area())
+        )
     return pairs
 
 

@@ -24,6 +24,7 @@ from boundreg_dask.imagery.bands import alpha_is_data, choose_bands
 from boundreg_dask.imagery.conversion import Conversion, Converted
 from boundreg_dask.imagery.source import ReadOptions, check_size, nodata_by_band
 from boundreg_dask.storage.paths import stamp
+from boundreg_dask.storage.retrying import retried
 from boundreg_dask.storage.stores import damage_reported, store_to_read
 
 
@@ -39,6 +40,7 @@ class ArrayImage(Converted):
     def read(self, window: Window, bands: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         return self.conversion.read(self._stored, self.grid, window, bands)
 
+    @retried
     def _stored(self, window: Window, bands: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         with damage_reported(self.name, "Write the store again."):
             layers, masks = (

@@ -16,6 +16,7 @@ from upath import UPath
 from boundreg_dask.errors import InputError
 from boundreg_dask.geometry.windows import Window
 from boundreg_dask.storage.paths import is_local, stamp
+from boundreg_dask.storage.retrying import Unreadable
 
 # Cameras leave a few stray bytes between the parts of a sound JPEG.
 _DAMAGE = re.compile(r"(Corrupt JPEG data: (?!\d\d? extraneous)|Premature end of JPEG|PackBitsDecode)[^(]*")
@@ -26,7 +27,7 @@ _warnings: ContextVar[list[str] | None] = ContextVar("gdal_warnings", default=No
 
 
 def damaged(path: UPath, cause: str) -> InputError:
-    return InputError(f"{path} cannot be read, and may be truncated or damaged ({cause}). Copy it again.")
+    return Unreadable(f"{path} cannot be read, and may be truncated or damaged ({cause}). Copy it again.")
 
 
 def _overhear(record: logging.LogRecord) -> bool:

@@ -23,6 +23,7 @@ from boundreg_dask.imagery.files.gdal_dataset import linked_files, opened, sidec
 from boundreg_dask.imagery.source import ReadOptions, Source, check_size, has_data, nodata_by_band
 from boundreg_dask.storage.cog import RECORD_TAG
 from boundreg_dask.storage.paths import stamp
+from boundreg_dask.storage.retrying import retried
 
 RASTER_SUFFIXES = (
     *(".tif", ".tiff", ".vrt", ".jp2", ".j2k", ".png", ".jpg", ".jpeg", ".webp", ".bmp"),
@@ -55,6 +56,7 @@ class RasterFile(Converted):
     def access(self) -> Literal["windows", "strips", "stream"]:
         return self.layout
 
+    @retried
     def read(self, window: Window, bands: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         with opened(self.path, self.level, self.variable) as dataset:
             return self.read_from(dataset, window, bands)
@@ -78,6 +80,7 @@ class RasterFile(Converted):
         values = dataset.read(self.indexes, window=place)
         return values[list(bands)], valid & self.has_data(values)
 
+    @retried
     def read_valid(self, window: Window) -> np.ndarray:
         if self._masked_by_value or self.conversion.fill or self.palette is not None or not self.mask_kind:
             return super().read_valid(window)

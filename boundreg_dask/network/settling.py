@@ -1,0 +1,89 @@
+"""Settling the pieces of line in one square of a scene: what is whole there is numbered, and the rest is its rim."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+
+from boundreg_dask.geometry.area import Area
+from boundreg_dask.network.joining import Edge, End, join_pieces, joined_so_far
+from boundreg_dask.vectors.geopackage import Table
+
+
+class Node(NamedTuple):
+    number: int
+    point: np.ndarray
+    degree: int
+
+
+class Settled(NamedTuple):
+    edges: list[Edge]  # their ends lie exactly on their nodes, and carry those nodes' numbers
+    nodes: list[Node]
+    rim: list[Edge]
+
+
+def settle(
+    pieces: Iterable[Edge],
+    first_number: int,
+    last: bool,
+    finish: Callable[[Iterator[Edge]], Iterator[Edge]],
+    kept: Area,
+) -> Settled:
+    """A node is numbered in the smallest square that holds an end of each of its edges.
+
+    `finish` takes the whole edges, and drops what lies outside the `kept` area. The `last` square has no rim.
+    """
+    nodes: dict[int, Node] = {}
+
+    def numbered(edge: Edge, which: Callable[[End, np.ndarray], bool] = lambda *_: True) -> Edge:
+        points, ends = edge.points.copy(), [edge.start, edge.end]
+        for index in (0, -1):
+            if not (end := ends[index]).node and which(end, points[index]):
+                node = nodes.setdefault(end.key, Node(first_number + len(nodes), points[index].copy(), end.degree))
+                points[index], ends[index] = node.point, End(end.key, end.degree, node.number)
+        return edge._replace(points=points, start=ends[0], end=ends[1])
+
+    closed, unclosed = (list(join_pieces([pieces])), []) if last else joined_so_far(pieces)
+    seen = Counter(end.key for edge in closed + unclosed for end in (edge.start, edge.end))
+
+    def outside(point: np.ndarray) -> bool:
+        return kept.geometry is not None and not shapely.intersects_xy(kept.geometry, *point)
+
+    def complete(end: End) -> bool:
+        return seen[end.key] >= end.degree
+
+    whole: list[Edge] = []
+    rim: list[Edge] = []
+    for edge in closed:
+        ends = (edge.start, edge.points[0]), (edge.end, edge.points[-1])
+        ready = last or all(end.node or complete(end) or outside(point) for end, point in ends)
+        (whole if ready else rim).append(edge)
+    edges = [numbered(edge) for edge in finish(iter(whole))]
+    rim = [numbered(edge, lambda end, point: complete(end) and not outside(point)) for edge in rim + unclosed]
+    return Settled(edges, list(nodes.values()), rim)
+
+
+def linestrings(edges: list[Edge], placed: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
+    if not edges:
+        return np.empty(0, object)
+    owners = np.repeat(np.arange(len(edges)), [len(edge.points) for edge in edges])
+    return shapely.linestrings(placed(np.concatenate([edge.points for edge in edges])), indices=owners)
+
+
+def edge_table(edges: list[Edge]) -> Table:
+    """Edges as arrays, which can be stored and sent."""
+    return {
+        "points": np.concatenate([np.empty((0, 2)), *(edge.points for edge in edges)]),
+        "counts": np.array([len(edge.points) for edge in edges], np.int64),
+        "ends": np.array([(edge.start, edge.end) for edge in edges], np.int64),
+        "figures": np.array([edge[3:] for edge in edges], float),
+    }
+
+
+def edges_of(table: Table) -> Iterator[Edge]:
+    points = np.split(table["points"], np.cumsum(table["counts"]))[:-1]
+    for own, (start, end), figures in zip(points, table["ends"].tolist(), table["figures"].tolist(), strict=True):
+        length, confidence, width, bridged = figures
+        yield Edge(own, End(*start), End(*end), length, confidence, width, bool(bridged))

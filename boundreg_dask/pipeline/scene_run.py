@@ -1,0 +1,276 @@
+"""Scenes' way from pixels to published results, as one graph. Each task keeps what an earlier attempt finished."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import shapely
+from dask.task_spec import TaskRef
+from upath import UPath
+
+from boundreg_dask.crests.surface import BLOCK, held_whole
+from boundreg_dask.errors import redact
+from boundreg_dask.geometry.grid import Grid
+from boundreg_dask.geometry.windows import Window
+from boundreg_dask.imagery.base.base_image import BaseImage
+from boundreg_dask.imagery.base.radiometry import Levels
+from boundreg_dask.imagery.files.decoded import decoded_if_small
+from boundreg_dask.imagery.ingest import all_with_cheap_windows
+from boundreg_dask.imagery.mosaic import Mosaic
+from boundreg_dask.imagery.source import Source
+from boundreg_dask.model.model import Model
+from boundreg_dask.model.scale_zones import zone_margin
+from boundreg_dask.parallel.graph import RETRIES, Graph, after, together
+from boundreg_dask.parallel.plan import Plan
+from boundreg_dask.parallel.workers import Workers, job
+from boundreg_dask.pipeline.lines import add_lines
+from boundreg_dask.pipeline.raster_export import OutputGrid, RasterExport, add_rasters
+from boundreg_dask.pipeline.regions import add_regions, border_threshold
+from boundreg_dask.pipeline.retracing import tracing_attributes
+from boundreg_dask.pipeline.run_options import RunOptions
+from boundreg_dask.pipeline.scene import Scene
+from boundreg_dask.pipeline.scene_scores import SceneScores
+from boundreg_dask.pipeline.scoring import Target, add_scoring, close_store, scaled_images, stored_arrays
+from boundreg_dask.pipeline.shard_files import ShardFiles, summary_of_parts
+from boundreg_dask.pipeline.shards import Cell
+from boundreg_dask.report.doubt import Doubt
+from boundreg_dask.report.preview import Preview, PreviewGrid
+from boundreg_dask.report.run_report import summary_of, write_run_report
+from boundreg_dask.results.output_folder import Workspace
+from boundreg_dask.storage.paths import remove, write_whole
+from boundreg_dask.storage.score_store import ScoreStore
+from boundreg_dask.storage.stores import DamagedStore
+from boundreg_dask.vectors.geopackage import Tables
+from boundreg_dask.version import __version__
+
+log = logging.getLogger(__name__)
+
+
+def complete(runs: Sequence[SceneRun], model: Model, workers: Workers, label: str | None) -> list[tuple[str, str]]:
+    """Returns (image, note) pairs on how their values were scaled, and on any doubt about the results."""
+    left = [run for run in runs if not run.space.is_built()]
+    try:
+        notes = _build(left, model, workers, label)
+    except DamagedStore:
+        log.warning("A stored chunk is damaged; what it held is made again.")
+        for run in left:
+            remove(run.space.folder / "copies")
+        notes = _build(left, model, workers, label)
+    for run in left:
+        run.space.mark_built()
+    for run in runs:
+        run.space.publish()
+    return [(run.scene.source.name, note) for run, own in zip(left, notes, strict=True) for note in own]
+
+
+def _build(runs: Sequence[SceneRun], model: Model, workers: Workers, label: str | None) -> list[list[str]]:
+    started = time.time()
+    for run in runs:
+        run.space.clear_drafts()
+    wanted = [run.wanted(model) for run in runs]
+    sources = all_with_cheap_windows(wanted, workers)
+    images = [
+        run.scene.base_image(pixels if workers.client else decoded_if_small(pixels))
+        for run, pixels in zip(runs, sources, strict=True)
+    ]
+    scaled = scaled_images(model, images, all(run.options.stretch for run in runs), workers)
+    records = [run.record(model, image.scaling, note) for run, (image, note) in zip(runs, scaled, strict=True)]
+    # On their own: if a worker is lost, dask may run again what others depend on.
+    plans = workers.run(
+        (run.opening(model, record) for run, record in zip(runs, records, strict=True)), len(runs), None
+    )
+
+    graph, threads, lasts = Graph(), workers.threads, []
+    for run, (reduced, _, _), (image, _), record, plan in zip(runs, wanted, scaled, records, plans, strict=True):
+        mask_source = image.source if reduced is run.scene.source else run.scene.source
+        tasks = _Tasks(graph, replace(run, plan=plan), model.sized_for(run.scene.source.grid), record)
+        lasts.append(tasks.add(image, mask_source, threads, workers.client is None, started))
+    doubts = workers.compute(graph, lasts, label if runs else None, RETRIES)
+    return [[*filter(None, [note]), *doubt] for (_, note), doubt in zip(scaled, doubts, strict=True)]
+
+
+@dataclass(frozen=True, eq=False)
+class SceneRun:
+    scene: Scene
+    plan: Plan
+    space: Workspace
+    options: RunOptions
+    model_digest: str
+
+    def wanted(self, model: Model) -> tuple[Source, UPath, Window]:
+        """The pixels to read, where they may be copied to, and how much of them is needed."""
+        scene, model = self.scene, model.sized_for(self.scene.source.grid)
+        reduced = scene.reduced()
+        halo = model.halo + zone_margin(model, scene.base_image(reduced))
+        return reduced, self.space.folder / "copies", scene.needed(reduced, halo)
+
+    def store(self, model: Model) -> ScoreStore:
+        return ScoreStore(self.space.staged / "scores.zarr", self.scene.scored, model.description.radii or (0.0,))
+
+    def opening(self, model: Model, record: dict[str, Any]) -> Any:
+        """A job that makes the store ready, and gives the plan that its tiles must follow."""
+        store, scene = self.store(model), self.scene
+        arrays, more = (
+            stored_arrays(model, "stages" in self.options.outputs),
+            tracing_attributes(model.tracer, scene.part),
+        )
+        create = partial(store.create, scene.working, arrays=arrays, record=record, more=more)
+        automatic = self.options.tiles and self.options.tile_size is None
+        return job(
+            _open_store, store=store, create=create, plan=self.plan, automatic=automatic, folder=self.space.folder
+        )
+
+    def record(self, model: Model, scaling: Any, note: str | None) -> dict[str, Any]:
+        """What every result says of itself."""
+        scene, about = self.scene, model.description
+        return {
+            "version": __version__,
+            "image": {
+                "name": redact(scene.source.name).rstrip("/").replace("\\", "/").rpartition("/")[2],
+                "grid": scene.grid.to_json(),
+                "mosaic": isinstance(scene.source, Mosaic),
+                "area": None if scene.area.geometry is None else shapely.to_wkt(scene.area.geometry.simplify(0.25), 2),
+                "region": list(scene.region),
+                "scale": list(scene.scale),
+                "bands": list(scene.source.bands),
+                "mask": scene.source.mask_kind,
+                "scaling": [list(part) for part in scaling] if isinstance(scaling, Levels) else "local",
+                "notes": [*scene.notes, *filter(None, [note])],
+            },
+            "model": {
+                "digest": self.model_digest,
+                "task": about.task,
+                "resolution": about.resolution,
+                "origin": about.origin,
+                "terms": about.terms,
+            },
+            "lines": about.lines.at(self.options.threshold).model_dump(),
+            "traced": model.tracer is not None and not self.options.crests,
+        }
+
+
+def _open_store(store: ScoreStore, create: Callable[[int], None], plan: Plan, automatic: bool, folder: UPath) -> Plan:
+    """An earlier attempt's tiles are kept, unless they would not fit in memory or others were asked for."""
+    memo = folder / "tile-side"
+    if memo.exists():
+        earlier = replace(plan, side=int(memo.read_text()))
+        if (earlier.side == plan.side or (automatic and earlier.peak_bytes <= plan.memory)) and store.opens():
+            return earlier
+    for stale in (memo, folder / "tiles"):
+        remove(stale)
+    create(plan.chunk)
+    write_whole(memo, str(plan.side).encode())
+    return plan
+
+
+@dataclass(frozen=True, eq=False)
+class _Tasks:
+    """Adds one scene's tasks to a graph."""
+
+    graph: Graph
+    run: SceneRun
+    model: Model
+    record: dict[str, Any]
+
+    def add(self, image: BaseImage, mask_source: Source, threads: int, local: bool, started: float) -> TaskRef:
+        """The last task, which gives the notes on any doubt."""
+        graph, (scene, plan, space, options), about = self.graph, self._parts, self.model.description
+        arrays = tuple(stored_arrays(self.model, "stages" in options.outputs))
+        target = Target(self.run.store(self.model), arrays, space.folder / "tiles", PreviewGrid.covering(scene.shown))
+        tiles = add_scoring(graph, self.model, scene, image, plan.side, target)
+        shown = scene.base_area.scaled(0.5, 0.5)
+        preview = graph.add(close_store, target=target, tiles=list(tiles), pieces=together(tiles.values()), area=shown)
+
+        stored = self._scores(target.store, tiles)
+        scores, shards = stored, stored.shards()
+        if local and 2 * max(stored.extent.shape) <= BLOCK:
+            held = graph.add(held_whole, scores=stored.near(stored.extent))
+            scores = replace(stored, near=lambda _: held)
+        out, ends, lines = OutputGrid.of(scene, options.out_res), [], None
+        as_blocks = options.as_blocks(out)
+        files = ShardFiles(space.folder, space.staged, as_blocks, scene.grid.crs, self.record, len(shards.blocks))
+        if {"lines", "report"} & set(options.outputs):
+            lines = self._layers("lines", files, partial(add_lines, graph, scores, shards))
+        if "regions" in options.outputs:
+            rules = border_threshold(about, options.threshold), self.model.scorer.has_interior
+            ends.append(self._layers("regions", files, lambda own: add_regions(graph, stored, shards, own, *rules)))
+        if options.rasters and (
+            as_blocks or not all((space.staged / f"{one}.tif").exists() for one in options.rasters)
+        ):
+            export = RasterExport.of(scene, out, options.rasters, scores.settings, self.record, space.staged)
+            scratch = space.folder / "rasters" if threads > 1 else None
+            writers = min(threads, os.cpu_count() or 1) if local else 1
+            ends.append(add_rasters(graph, scene, mask_source, scores, export, as_blocks, scratch, writers))
+        work = {"tiles": plan.count, "tile size": f"{plan.tile_size} pixels", "threads": threads}
+        return graph.add(
+            _report,
+            path=space.staged / "report.html" if "report" in options.outputs else None,
+            record=after(filter(None, ends), self.record),
+            preview=preview,
+            lines=lines,
+            threshold=about.lines.threshold,
+            base=scene.base,
+            work=work,
+            started=started,
+        )
+
+    @property
+    def _parts(self) -> tuple[Scene, Plan, Workspace, RunOptions]:
+        return self.run.scene, self.run.plan, self.run.space, self.run.options
+
+    def _scores(self, store: ScoreStore, tiles: dict[Window, TaskRef]) -> SceneScores:
+        scene, plan, _, options = self._parts
+        shared, extent = self.graph.share(store), store.extent
+        by_place = {
+            ((tile.top - extent.top) // plan.side, (tile.left - extent.left) // plan.side): task
+            for tile, task in tiles.items()
+        }
+
+        def near(window: Window) -> Any:
+            places = window.clip(extent).within(extent).places(plan.side)
+            return after((by_place[place] for place in places if place in by_place), shared)
+
+        settings, tracer = (
+            self.model.description.lines.at(options.threshold),
+            None if options.crests else self.model.tracer,
+        )
+        return SceneScores(
+            near, extent, store.radii, scene.footprints, scene.grid, scene.scale, settings, tracer, scene.part
+        )
+
+    def _layers(self, name: str, files: ShardFiles, add: Callable[[ShardFiles], dict[Cell, TaskRef]]) -> Any:
+        """An argument that is the GeoPackage, once it is written, or else the tables of the last cell."""
+        files, path = replace(files, folder=files.folder / name), files.results / f"{name}.gpkg"
+        if not files.as_parts and path.exists():
+            return path
+        tasks = add(files)
+        self.graph.counted += [task.key for task in tasks.values()]
+        *_, last = tasks.values()
+        if files.as_parts:
+            return last
+        return self.graph.add(ShardFiles.write_geopackage, self=files, path=path, cells=list(tasks), last=last)
+
+
+def _report(
+    path: UPath | None,
+    record: dict[str, Any],
+    preview: Preview,
+    lines: UPath | Tables | None,
+    threshold: float,
+    base: Grid,
+    work: dict[str, Any],
+    started: float,
+) -> list[str]:
+    summary = None if lines is None else summary_of_parts(lines) if isinstance(lines, dict) else summary_of(lines)
+    doubt = Doubt.of(
+        preview, threshold, summary.total if summary else None, judged=record["model"]["task"] == "centerlines"
+    )
+    if path and summary:
+        write_run_report(path, record, preview, doubt, summary, base, work | {"time": f"{time.time() - started:.1f} s"})
+    return doubt.notes

@@ -1,0 +1,133 @@
+"""What the cells of a scene leave on the disk: each one's result, so that it is not made again, and the layers."""
+
+from __future__ import annotations
+
+import io
+import math
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import shapely
+from upath import UPath
+
+from boundreg_dask.pipeline.shards import Cell
+from boundreg_dask.report.run_report import MAX_LINES, LineSummary
+from boundreg_dask.storage.paths import write_whole
+from boundreg_dask.storage.retrying import retried
+from boundreg_dask.storage.stores import DamagedStore
+from boundreg_dask.vectors.geopackage import GEOMETRY_TYPES, Tables, joined, write_geopackage
+from boundreg_dask.vectors.geoparquet import write_geoparquet
+
+
+def save_tables(path: UPath, tables: Tables) -> None:
+    arrays: dict[str, Any] = {}
+    for name, table in tables.items():
+        arrays |= {f"{name}.{column}": values for column, values in table.items()}
+        if "geometry" in table:
+            packed = shapely.GeometryCollection(list(table["geometry"])).wkb
+            arrays[f"{name}.geometry"] = np.frombuffer(packed, np.uint8)
+    np.savez(content := io.BytesIO(), **arrays)
+    write_whole(path, content.getvalue())
+
+
+@retried
+def saved_tables(path: UPath) -> Tables | None:
+    """None if they are not there, or are damaged."""
+    tables: Tables = {}
+    try:
+        with np.load(io.BytesIO(path.read_bytes())) as arrays:
+            for key, values in arrays.items():
+                name, column = key.split(".")
+                unpacked = shapely.get_parts(shapely.from_wkb(values.tobytes())) if column == "geometry" else values
+                tables.setdefault(name, {})[column] = unpacked
+    except (FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError):
+        return None
+    return tables
+
+
+def needed_tables(path: UPath) -> Tables:
+    if (tables := saved_tables(path)) is None:
+        raise DamagedStore(f"{path} was deleted or damaged during the run. Run the same command again.")
+    return tables
+
+
+def made_once(path: UPath | None, make: Callable[[], Tables]) -> Tables:
+    if path is None:
+        return make()
+    if (tables := saved_tables(path)) is None:
+        save_tables(path, tables := make())
+    return tables
+
+
+@dataclass(frozen=True, eq=False)
+class ShardFiles:
+    """The layers among a cell's tables stay where they are written. The others go up the tree."""
+
+    folder: UPath
+    results: UPath
+    as_parts: bool  # GeoParquet, and not a GeoPackage
+    crs: str | None
+    record: dict[str, Any]
+    shard_count: int
+
+    def result(self, cell: Cell, make: Callable[[], Tables], below: Sequence[Tables] = ()) -> Tables:
+        if not self.as_parts and cell.number == 0 and cell.last:
+            return make()  # the only cell's layers go straight to the GeoPackage
+        path = self.folder / f"{cell.name}.npz"
+        tables = saved_tables(path)
+        if tables is None or not all(self._part(layer, cell).exists() for layer in tables["parts"]["layer"]):
+            tables = make()
+            tables = self._write_parts(cell, tables, below) if self.as_parts else tables | _parts([])
+            save_tables(path, tables)
+        return {name: table for name, table in tables.items() if name not in GEOMETRY_TYPES}
+
+    def _part(self, layer: str, cell: Cell) -> UPath:
+        return self.results / f"{layer}.parquet" / f"{cell.name}.parquet"
+
+    def _write_parts(self, cell: Cell, tables: Tables, below: Sequence[Tables]) -> Tables:
+        """The last cell writes its parts even if they are empty, so that every layer has one."""
+        layers = [name for name in tables if name in GEOMETRY_TYPES and (cell.last or len(tables[name]["geometry"]))]
+        for layer in layers:
+            write_geoparquet(self._part(layer, cell), layer, tables[layer], self.crs, self.record)
+        rim = {name: table for name, table in tables.items() if name not in GEOMETRY_TYPES}
+        return rim | _parts(layers) | (self._for_the_report(tables, below) if "lines" in tables else {})
+
+    def _for_the_report(self, tables: Tables, below: Sequence[Tables]) -> Tables:
+        """The totals of the lines so far, and each cell's share of those that are drawn."""
+        lengths = tables["lines"]["length"]
+        longest = np.argsort(-lengths, kind="stable")[: math.ceil(MAX_LINES / max(self.shard_count, 1))]
+        own = {"geometry": tables["lines"]["geometry"][longest], "length": lengths[longest]}
+        totals = {"count": np.array([len(lengths)]), "length": np.array([lengths.sum()])}
+        return {
+            "longest": joined([*(one["longest"] for one in below), own]),
+            "totals": joined([*(one["totals"] for one in below), totals]),
+        }
+
+    def write_geopackage(self, path: UPath, cells: Sequence[Cell], last: Tables) -> UPath:
+        def batches() -> Iterator[Tables]:
+            for cell in cells:
+                tables = last if len(cells) == 1 else needed_tables(self.folder / f"{cell.name}.npz")
+                yield {layer: table for layer, table in tables.items() if layer in GEOMETRY_TYPES}
+
+        write_geopackage(path, batches(), self.crs, self.record)
+        return path
+
+
+def summary_of_parts(last: Tables) -> LineSummary:
+    totals, drawn = last["totals"], last["longest"]
+    longest = drawn["geometry"][np.argsort(-drawn["length"], kind="stable")[:MAX_LINES]]
+    return LineSummary(int(totals["count"].sum()), float(totals["length"].sum()), longest, "lines.parquet")
+
+
+def _parts(layers: list[str]) -> Tables:
+    return {"parts": {"layer": np.array(layers, str)}}
+
+
+def cell_result(
+    files: ShardFiles | None, cell: Cell, make: Callable[[], Tables], below: Sequence[Tables] = ()
+) -> Tables:
+    """With no files, the layers stay in the task's result."""
+    return files.result(cell, make, below) if files else make()
