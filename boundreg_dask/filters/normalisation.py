@@ -6,12 +6,12 @@ The statistics live on a grid of cells that is anchored to the image, so a pixel
 import math
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import correlate1d
 
 from boundreg_dask.jit import compiled
 
 CELL = 16  # base pixels
-_SIGMA, _RADIUS = 5, 12  # cells
+_RADIUS = 13  # cells
 REACH = CELL * (_RADIUS + 1)  # base pixels around whole cells
 MIDDLE, DEVIATION = 102, 38  # in bytes: the local mean, and one deviation from it
 # Shares of the mean that are added to the deviation, so that the noise of flat ground stays faint. Heights and other
@@ -26,30 +26,32 @@ def normalised(
     light_bands: int,
     part: tuple[slice, slice],
     saturated: float = math.inf,
-    sigma: float = _SIGMA,
+    radius: int = _RADIUS,
 ) -> np.ndarray:
     """Bytes for a `part` of (band, row, column) values, 0 where masked. The first `light_bands` measure light.
 
     The values must begin at the corner of a cell, and go REACH beyond the part's cells or to the image's edge.
-    Those from `saturated` up are left out of the statistics. `sigma` is in cells.
+    Those from `saturated` up are left out of the statistics. `radius` is in cells.
     """
     rows, columns = part
     levels = np.empty((len(values), *valid[part].shape), np.uint8)
     valid = np.ascontiguousarray(valid)
     for index, band in enumerate(values):
         band = np.ascontiguousarray(band, np.uint8 if band.dtype == np.uint8 else np.float32)
-        mean, gain = _local_statistics(band, valid, index < light_bands, saturated, sigma)
+        mean, gain = _local_statistics(band, valid, index < light_bands, saturated, radius)
         _standardise(band, valid, mean, gain, rows.start, columns.start, levels[index])
     return levels
 
 
 def _local_statistics(
-    band: np.ndarray, valid: np.ndarray, light: bool, saturated: float, sigma: float
+    band: np.ndarray, valid: np.ndarray, light: bool, saturated: float, radius: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean, and the bytes to one unit of the band, at each cell and in a ring of cells around them."""
     moments = np.zeros((3, *(math.ceil(length / CELL) + 2 for length in band.shape)))
     _cell_moments(band, valid, light, saturated, moments)
-    weight, first, second = gaussian_filter(moments, sigma, mode="constant", radius=_RADIUS, axes=(1, 2))
+    # Nearly a Gaussian, but it fades to nothing: a cut-off one would leave a step in the sea, parallel to the coast.
+    taps = (1 - (np.arange(-radius, radius + 1) / (radius + 1)) ** 2) ** 3
+    weight, first, second = correlate1d(correlate1d(moments, taps, 1, mode="constant"), taps, 2, mode="constant")
     weight = np.maximum(weight, 1e-300)
     mean = first / weight
     spread = np.sqrt(np.maximum(second / weight - mean**2, 0)) + (_LIGHT_FLOOR if light else _OTHER_FLOOR) * abs(mean)

@@ -9,7 +9,7 @@ from boundreg_dask.filters.smoothing import blur, radius, to_bytes, trim
 _SOFT = 0.8
 JITTER_REACH = radius(_SOFT)
 _GREY_SHARE = 0.08  # so that a colour model does not fail outright on grey imagery
-_CLOSE = 1.0  # cells of the normalisation
+_CLOSE = 2  # cells of the normalisation
 _GREY_BELOW = np.float32(0.14)
 
 
@@ -40,7 +40,7 @@ def renormalised(base: np.ndarray, valid: np.ndarray) -> np.ndarray:
     a line, so without such copies the trees would take that ground for something.
     """
     whole = slice(0, valid.shape[0]), slice(0, valid.shape[1])
-    return normalised(base, valid, len(base), whole, sigma=_CLOSE)
+    return normalised(base, valid, len(base), whole, radius=_CLOSE)
 
 
 def _with_dark_asphalt(base: np.ndarray, share: np.ndarray) -> np.ndarray:
