@@ -61,13 +61,13 @@ class Planes:
 
     @property
     def _shallow_reach(self) -> int:
-        reaches = [BASIC_REACH, STRUCTURE_REACH, EDGE_REACH * ("edges" in self.kinds), PB_REACH * ("pb" in self.kinds)]
-        return MEASURES_REACH + max(reaches + [bank.reach for bank in self.banks])
+        reaches = [reach for kind, reach in (("edges", EDGE_REACH), ("pb", PB_REACH)) if kind in self.kinds]
+        return MEASURES_REACH + max(BASIC_REACH, STRUCTURE_REACH, *reaches, *(bank.reach for bank in self.banks))
 
     @property
     def names(self) -> list[str]:
-        names = basic_names(self.bands) * ("basic" in self.kinds) + EDGE_NAMES * ("edges" in self.kinds)
-        names += PB_NAMES * ("pb" in self.kinds)
+        fixed = {"basic": basic_names(self.bands), "edges": EDGE_NAMES, "pb": PB_NAMES}
+        names = [name for kind, own in fixed.items() if kind in self.kinds for name in own]
         names += [f"filter_{number}" for number in range(sum(len(bank.mix) for bank in self.banks))]
         if "bands" in self.kinds:
             names += ["light", "red_less_green", "blue_less_green", *self.bands[3:]] if self.bands[2:] else self.bands

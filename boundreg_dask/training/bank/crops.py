@@ -17,7 +17,6 @@ from boundreg_dask.training.data.examples import Tile
 SIDE = 224  # base pixels
 _FAR, _PER_PIXEL = 30, 8  # distances from a line are kept as bytes: up to so many base pixels, in so many steps each
 _ON_A_LINE, _TURNED, _ZOOM = 0.7, 0.6, 0.2  # shares of the crops; the deviation of a turned one's log scale
-_MAX_PIXELS = 400_000_000  # of one place, beyond which only evenly spread tiles are held
 
 
 class Sheet(NamedTuple):
@@ -36,9 +35,7 @@ class Batch(NamedTuple):
 
 
 def load_place(tiles: Sequence[Tile]) -> list[Sheet]:
-    labelled = [tile for tile in tiles if tile.contents.labelled]
-    step = -(-4 * sum(tile.window.size for tile in labelled) // _MAX_PIXELS)
-    return [_sheet(tile) for tile in labelled[::step]]
+    return [_sheet(tile) for tile in tiles if tile.contents.labelled]
 
 
 def _sheet(tile: Tile) -> Sheet:
