@@ -53,7 +53,7 @@ FORMS = {
         pixels, (GRID, CRS), CRS, transform=TURNED, shape=(2060, 2060), resampling="bilinear"
     ),
     "12-bit": lambda pixels: (pixels * np.uint16(16),),
-    "dark": lambda pixels: ((pixels * 0.4).astype(np.uint8),),
+    "dark, with a cast": lambda pixels: ((pixels * np.reshape([0.46, 0.4, 0.34], (3, 1, 1))).astype(np.uint8),),
     "hazy": lambda pixels: ((pixels * 0.5 + np.array([100, 105, 120])[:, None, None]).astype(np.uint8),),
 }
 
@@ -87,17 +87,16 @@ def original(data, tmp_path_factory):
 
 
 def test_the_bundled_model_finds_the_roads(original):
-    assert original >= 0.77
+    assert original >= 0.8
 
 
 @pytest.mark.parametrize("form", list(FORMS)[1:])
 def test_other_forms_of_the_imagery_score_alike(original, data, tmp_path, form):
-    assert f_of(form, data, tmp_path) >= original - (0.03 if form in ("dark", "hazy") else 0.02)
+    assert f_of(form, data, tmp_path) >= original - 0.02
 
 
-# The model is unsure of this imagery, so the blur of a reprojection as well can tip a whole piece of road.
-@pytest.mark.parametrize(("grid", "least"), [("its own CRS", 0.95), ("UTM", 0.75)])
-def test_fine_imagery_and_its_average_give_the_same_lines(data, tmp_path, grid, least):
+@pytest.mark.parametrize("grid", ["its own CRS", "UTM"])
+def test_fine_imagery_and_its_average_give_the_same_lines(data, tmp_path, grid):
     image, labels = data / "spacenet_vegas/images/vegas_img0.tif", data / "spacenet_vegas/labels/vegas_img0.geojson"
     with rasterio.open(str(image)) as file:
         source = file.read([1, 2, 3]), (file.transform, file.crs)
@@ -112,4 +111,4 @@ def test_fine_imagery_and_its_average_give_the_same_lines(data, tmp_path, grid, 
         lines.append(read_lines(tmp_path / name).to_crs(32611).geometry)
         print(f"{name}: F {printed('evaluate', tmp_path / name, labels)['centerline']} against the labels")
     print(f"averaged in {grid}: the two agree at F {agreement(*lines):.3f}")
-    assert agreement(*lines) >= least
+    assert agreement(*lines) >= 0.94
