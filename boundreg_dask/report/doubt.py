@@ -11,12 +11,12 @@ from boundreg_dask.geometry.windows import Window
 from boundreg_dask.report.preview import Preview
 from boundreg_dask.storage.score_store import FULL, MASKED
 
-UNSURE = 0.35  # a sureness below this goes with poor lines
+UNSURE = 0.3  # a sureness below this goes with poor lines
 _TRACE = 0.05  # the least score that counts as a trace of a line
 _CELL, _FEWEST_CELLS = 256, 24  # a cell's side in base pixels, and at least in the preview's
 _LEAST_TRACES = 0.1  # of a cell: with fewer, there is too little to be unsure of
-_REMEDY = "label a few lines and adapt the model with `train --from`"
-NOTHING_NOTE = f"nothing was found; if something should be, check the pixel size and the bands, or {_REMEDY}"
+_REMEDY = "check the pixel size (--res) and the bands, or label a few lines and adapt the model with `train --from`"
+NOTHING_NOTE = f"nothing was found; if something should be, {_REMEDY}"
 UNSURE_NOTE = f"the model is unsure of this imagery, above all where the report is shaded; {_REMEDY}"
 
 
