@@ -22,7 +22,8 @@ from boundreg_dask.imagery.ingest import ingest_to
 from boundreg_dask.imagery.source import ReadOptions, Source
 from boundreg_dask.model.model import Model
 from boundreg_dask.model.model_file import describe_model, load_model, save_model
-from boundreg_dask.parallel.workers import Workers, open_workers
+from boundreg_dask.parallel.opening import open_workers
+from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.pipeline.array_scores import trace_scores
 from boundreg_dask.pipeline.lazy_scores import lazy_features, lazy_oriented, lazy_scores
 from boundreg_dask.pipeline.lines import TraceOptions

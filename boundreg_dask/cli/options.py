@@ -92,7 +92,7 @@ def take_sources(images: Any, options: dict[str, Any]) -> Any:
 
 def take_workers(options: dict[str, Any]) -> Any:
     """The context of the workers, taking the `working` options out of `options`."""
-    from boundreg_dask.parallel.workers import open_workers
+    from boundreg_dask.parallel.opening import open_workers
 
     return open_workers(
         options.pop("workers"), options.pop("scheduler"), options.pop("memory"), not options.pop("quiet")

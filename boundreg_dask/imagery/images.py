@@ -16,12 +16,11 @@ from boundreg_dask.imagery.folders import images_in
 from boundreg_dask.imagery.folders import is_folder as is_folder
 from boundreg_dask.imagery.folders import list_folder as list_folder
 from boundreg_dask.imagery.mosaic import Mosaic, make_mosaic
-from boundreg_dask.imagery.source import ReadOptions, Source, some_names
+from boundreg_dask.imagery.source import AS_SAVED, IMAGERY, ReadOptions, Source, some_names
 from boundreg_dask.storage.paths import is_local, is_path, locate
 from boundreg_dask.storage.score_store import stored_record
 
 log = logging.getLogger(__name__)
-AS_SAVED, IMAGERY = ReadOptions(), ReadOptions(imagery=True)
 
 
 def as_list(things: Any) -> list[Any]:
@@ -34,7 +33,7 @@ def open_source(image: Any, options: ReadOptions = AS_SAVED) -> Source:
         return image
     # Both imports bring in xarray, which is slow, and which plain files do without.
     if not is_path(image):
-        from boundreg_dask.imagery.arrays.lazy import source_of
+        from boundreg_dask.imagery.arrays.origin import source_of
 
         return source_of(image, options)
     path = locate(image)

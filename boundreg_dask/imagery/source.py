@@ -45,6 +45,9 @@ class ReadOptions:
         return grid
 
 
+AS_SAVED, IMAGERY = ReadOptions(), ReadOptions(imagery=True)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Source(ABC):
     """It holds no open file, so that it can travel to a worker."""

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import sys
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import dask
-import dask.system
 import dask.threaded
 from dask.delayed import Delayed
 from dask.task_spec import TaskRef
-from dask.utils import funcname, parse_bytes
+from dask.utils import funcname
 from tqdm.auto import tqdm
 from upath import UPath
 
-from boundreg_dask.errors import InputError
 from boundreg_dask.parallel.graph import Graph, checked_call
 from boundreg_dask.storage.guard import check_guards
 from boundreg_dask.version import code_version
@@ -105,24 +102,3 @@ class Workers:
         # Leaving the pool waits for running tasks, so that none writes on after an error or Ctrl-C.
         with ThreadPoolExecutor(self.threads) as pool:
             return dask.threaded.get(tasks, keys, pool=pool, callbacks=callbacks)
-
-
-@contextmanager
-def open_workers(
-    workers: int | None = None, scheduler: Any = None, memory: str | int | None = None, progress: bool = True
-) -> Iterator[Workers]:
-    """The cluster at `scheduler`; or else `workers` cores here; or else the current `Client`; or else every core."""
-    if workers is not None and (workers < 1 or scheduler is not None):
-        raise InputError("--workers takes a number of cores on this machine, from 1, and does not go with --scheduler.")
-    try:
-        limit = None if memory is None else parse_bytes(memory)
-    except ValueError as error:
-        raise InputError(f"--memory {memory} is not a size. Write it like 4GB.") from error
-    if scheduler is not None or (workers is None and "distributed" in sys.modules):
-        from boundreg_dask.parallel.cluster import Cluster, connect
-
-        with connect(scheduler) as client:
-            if client is not None:
-                yield Cluster(client, limit, progress)
-                return
-    yield Workers(workers or dask.system.CPU_COUNT, limit, progress)

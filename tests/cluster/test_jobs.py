@@ -2,7 +2,8 @@ import gc
 
 import distributed
 
-from boundreg_dask.parallel.workers import job, open_workers
+from boundreg_dask.parallel.opening import open_workers
+from boundreg_dask.parallel.workers import job
 
 
 def test_a_job_keeps_the_results_that_it_needs_alive():

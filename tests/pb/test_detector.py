@@ -18,7 +18,8 @@ from upath import UPath
 
 from boundreg_dask import BoundaryDetector, InputError, load
 from boundreg_dask.imagery.images import open_sources
-from boundreg_dask.parallel.workers import Workers, open_workers
+from boundreg_dask.parallel.opening import open_workers
+from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.training.data.dataset import TrainingSet
 from boundreg_dask.training.pb.settings import PbSettings
 from boundreg_dask.training.pb.train import make_sampler

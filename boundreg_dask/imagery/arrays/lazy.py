@@ -1,4 +1,4 @@
-"""Images as lazy xarray, and the way back from such an array to the files behind it."""
+"""Images as lazy xarray."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,13 +12,12 @@ from dask.tokenize import tokenize
 from boundreg_dask.errors import InputError, redact, with_keywords
 from boundreg_dask.geometry.grid import stated_attribute
 from boundreg_dask.geometry.windows import Window
-from boundreg_dask.imagery.arrays.array_image import ArrayImage, from_array
+from boundreg_dask.imagery.arrays.array_image import ArrayImage
+from boundreg_dask.imagery.arrays.origin import ORIGIN, signature
 from boundreg_dask.imagery.conversion import Converted
-from boundreg_dask.imagery.images import AS_SAVED, IMAGERY, open_sources, to_keep
+from boundreg_dask.imagery.images import open_sources, to_keep
 from boundreg_dask.imagery.source import ReadOptions, Source, has_data
 from boundreg_dask.storage.stores import grid_coordinates
-
-_ORIGIN = "boundreg_source"
 
 
 @with_keywords
@@ -84,7 +83,7 @@ def open_image(
         attributes["_FillValue"] = marks.item()
     lazy = xarray.DataArray(values, coordinates, ("band", "y", "x"), name="image", attrs=attributes)
     lazy.encoding["grid_mapping"] = "spatial_ref"
-    lazy.variable.encoding[_ORIGIN] = source, _signature(lazy)
+    lazy.variable.encoding[ORIGIN] = source, signature(lazy)
     return lazy
 
 
@@ -124,17 +123,3 @@ class _Tile:
     def __call__(self, *shared: Any, block_id: tuple[int, ...] = ()) -> np.ndarray:
         top, left = self.extent.top + block_id[-2] * self.side, self.extent.left + block_id[-1] * self.side
         return self.compute(Window(top, left, top + self.side, left + self.side).clip(self.extent), *shared)
-
-
-def _signature(image: xarray.DataArray) -> str:
-    """It changes with the pixels, the mask or the georeferencing."""
-    coordinates = {name: coordinate.variable for name, coordinate in image.coords.items()}
-    return tokenize(image.data.name, image.dims, coordinates, image.rio.nodata)
-
-
-def source_of(array: Any, options: ReadOptions) -> Source:
-    """An untouched result of `open_image` is read from its files again, window by window."""
-    origin = getattr(array, "encoding", {}).get(_ORIGIN)
-    if origin and options in (AS_SAVED, IMAGERY) and array.chunks and origin[1] == _signature(array):
-        return origin[0] if options.imagery else origin[0].with_fill_as_data()
-    return from_array(array, options)
