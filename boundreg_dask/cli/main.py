@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from boundreg_dask.cli import options as shared
-from boundreg_dask.cli.process import Commands, import_pyogrio_alone, importing, reuse_freed_memory
+from boundreg_dask.cli.process import Commands, import_pyogrio_alone, importing
 from boundreg_dask.errors import InputError
 from boundreg_dask.version import __version__
 
@@ -45,7 +45,6 @@ def run(images: tuple[str, ...], out: str, model: str, **options: Any) -> None:
         from boundreg_dask.pipeline.run_options import RunOptions
         from boundreg_dask.storage.paths import locate
 
-    reuse_freed_memory()
     if options["aoi"] is None:
         import_pyogrio_alone()
     loaded, by_stem = load_model(model), not options["mosaic"] and names_several(images)
@@ -117,7 +116,6 @@ def learn_bank(places: tuple[str, ...], leave_out: tuple[tuple[str, str], ...], 
 
     if len(places) % 2:
         raise InputError(f"{places[-1]} has no labels after it. Give IMAGES and LABELS in pairs.")
-    reuse_freed_memory()
     kept, aside = (
         [(shared.take_sources(images, dict(options)), labels) for images, labels in pairs]
         for pairs in (zip(places[::2], places[1::2], strict=True), leave_out)

@@ -1,11 +1,9 @@
 """How the command behaves as a process: its messages, and its exit codes."""
 
-import ctypes
 import gc
 import importlib
 import logging
 import os
-import platform
 import sys
 import traceback
 import warnings
@@ -16,14 +14,6 @@ from typing import Any
 import click
 
 from boundreg_dask.errors import InputError, redact
-
-
-def reuse_freed_memory() -> None:
-    """Every tile allocates the same large arrays, and glibc would hand each back to the system to be zeroed again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, arena_max = -1, -3, -8  # mallopt's numbers
-        for option, value in {trim_threshold: 256 * 2**20, mmap_threshold: 32 * 2**20, arena_max: 1}.items():
-            ctypes.CDLL(None).mallopt(option, value)
 
 
 def import_pyogrio_alone() -> None:

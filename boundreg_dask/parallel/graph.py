@@ -10,6 +10,7 @@ from dask.delayed import Delayed
 from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.utils import funcname
 
+from boundreg_dask.parallel.allocator import reuse_freed_memory
 from boundreg_dask.version import code_version, require_version
 
 RETRIES = 2  # for tasks that do no harm if they run twice
@@ -70,4 +71,5 @@ def _first(value: Any, _: Any) -> Any:
 
 def checked_call(version: str, function: Callable[..., Any], /, **arguments: Any) -> Any:
     require_version("A worker", code_version(), version)  # it may have joined after the cluster was checked
+    reuse_freed_memory()
     return function(**arguments)

@@ -17,6 +17,7 @@ from dask.utils import funcname
 from tqdm.auto import tqdm
 from upath import UPath
 
+from boundreg_dask.parallel.allocator import reuse_freed_memory
 from boundreg_dask.parallel.graph import Graph, checked_call
 from boundreg_dask.storage.guard import check_guards
 from boundreg_dask.version import code_version
@@ -96,6 +97,7 @@ class Workers:
             check_guards()
             bar.update(key in counted)
 
+        reuse_freed_memory()  # before any thread takes an arena of its own
         callbacks = [(None, None, None, ended, None)]
         if self.threads == 1:  # in this thread, where Ctrl-C stops a long task at once
             return dask.get(tasks, keys, callbacks=callbacks)

@@ -17,6 +17,7 @@ from boundreg_dask.imagery.arrays.origin import ORIGIN, signature
 from boundreg_dask.imagery.conversion import Converted
 from boundreg_dask.imagery.images import open_sources, to_keep
 from boundreg_dask.imagery.source import ReadOptions, Source, has_data
+from boundreg_dask.parallel.allocator import reuse_freed_memory
 from boundreg_dask.storage.stores import grid_coordinates
 
 
@@ -121,5 +122,6 @@ class _Tile:
         self.compute, self.extent, self.side = compute, extent, side
 
     def __call__(self, *shared: Any, block_id: tuple[int, ...] = ()) -> np.ndarray:
+        reuse_freed_memory()
         top, left = self.extent.top + block_id[-2] * self.side, self.extent.left + block_id[-1] * self.side
         return self.compute(Window(top, left, top + self.side, left + self.side).clip(self.extent), *shared)
