@@ -13,6 +13,7 @@ from typing import Any
 import dask
 import distributed
 from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
 from dask.utils import parse_timedelta
 from upath import UPath
 
@@ -179,7 +180,7 @@ class Cluster(Workers):
 
     def _get(self, tasks: dict[Any, Any], keys: list[Any], counted: set[Any], bar: Any, retries: int) -> Sequence[Any]:
         watched = [*counted.difference(keys), *keys]
-        futures = self.client.get(tasks, watched, sync=False, retries=retries)
+        futures = send(self.client, tasks, watched, retries)
         try:
             self._watch(futures, bar)
             return self.client.gather(futures[-len(keys) :])
@@ -187,6 +188,11 @@ class Cluster(Workers):
             if self.client.status == "running":
                 self.client.cancel(futures)
             raise
+
+
+def send(client: distributed.Client, tasks: dict[Any, Any], keys: list[Any], retries: int = 0) -> list[Any]:
+    """The futures of these keys. Given the plain dict, dask would hash every argument of every task to name it."""
+    return client.get(HighLevelGraph.from_collections("tasks", tasks), keys, sync=False, retries=retries)
 
 
 def _constant(value: Any) -> Any:

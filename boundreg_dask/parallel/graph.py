@@ -55,6 +55,10 @@ def together(tasks: Iterable[Any]) -> Any:
     return List(*tasks)
 
 
+def distinct(tasks: Iterable[TaskRef]) -> Iterable[TaskRef]:
+    return {task.key: task for task in tasks}.values()
+
+
 def inline(function: Callable[..., Any], *arguments: Any) -> Any:
     """An argument that is worked out inside the task that takes it."""
     return Task(None, function, *arguments)
@@ -62,7 +66,7 @@ def inline(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def after(tasks: Iterable[TaskRef], value: Any) -> Any:
     """An argument that is `value`, and makes its task wait for others."""
-    return inline(_first, value, together(tasks))
+    return inline(_first, value, together(distinct(tasks)))
 
 
 def _first(value: Any, _: Any) -> Any:

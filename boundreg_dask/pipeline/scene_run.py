@@ -26,7 +26,7 @@ from boundreg_dask.imagery.mosaic import Mosaic
 from boundreg_dask.imagery.source import Source
 from boundreg_dask.model.model import Model
 from boundreg_dask.model.scale_zones import zone_margin
-from boundreg_dask.parallel.graph import RETRIES, Graph, after, together
+from boundreg_dask.parallel.graph import RETRIES, Graph, after, distinct, together
 from boundreg_dask.parallel.plan import Plan
 from boundreg_dask.parallel.workers import Workers, job
 from boundreg_dask.pipeline.lines import add_lines
@@ -183,9 +183,9 @@ class _Tasks:
         graph, (scene, plan, space, options), about = self.graph, self._parts, self.model.description
         arrays = tuple(stored_arrays(self.model, "stages" in options.outputs))
         target = Target(self.run.store(self.model), arrays, space.folder / "tiles", PreviewGrid.covering(scene.shown))
-        tiles = add_scoring(graph, self.model, scene, image, plan.side, target)
+        tiles = add_scoring(graph, self.model, scene, image, plan.side, target, threads)
         shown = scene.base_area.scaled(0.5, 0.5)
-        preview = graph.add(close_store, target=target, tiles=list(tiles), pieces=together(tiles.values()), area=shown)
+        preview = graph.add(close_store, target=target, pieces=together(distinct(tiles.values())), area=shown)
 
         stored = self._scores(target.store, tiles)
         scores, shards = stored, stored.shards()

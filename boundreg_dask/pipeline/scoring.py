@@ -3,8 +3,10 @@
 import io
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,7 @@ from boundreg_dask.imagery.base.rescaling import BaseReader
 from boundreg_dask.model.model import Model
 from boundreg_dask.model.scale_zones import zone_margin, zoned_scores
 from boundreg_dask.model.tile_scores import score_tile, tile_input
-from boundreg_dask.parallel.graph import Graph
+from boundreg_dask.parallel.graph import Graph, together
 from boundreg_dask.parallel.plan import TileCost
 from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.pipeline.scene import Scene
@@ -28,6 +30,8 @@ from boundreg_dask.storage.chunk_index import write_chunk_index
 from boundreg_dask.storage.paths import write_whole
 from boundreg_dask.storage.score_store import MASKED, ScoreStore
 from boundreg_dask.storage.stores import DamagedStore
+
+_MANY_TILES = 2000  # with more, the scheduler could be what holds a job up, so a task takes four
 
 
 def tile_cost(model: Model, scene: Scene) -> TileCost:
@@ -74,9 +78,9 @@ class Target:
 
 
 def add_scoring(
-    graph: Graph, model: Model, scene: Scene, image: BaseImage, side: int, target: Target
+    graph: Graph, model: Model, scene: Scene, image: BaseImage, side: int, target: Target, threads: int
 ) -> dict[Window, TaskRef]:
-    """The task of each tile, which gives its piece of the preview."""
+    """The task of each tile. It gives the pieces of the preview of its tiles, by their windows."""
     area, margin = scene.scored_area, zone_margin(model, image)
     tiles = occupied(scene, target.store.extent, side, (0.5 / scene.scale[0], 0.5 / scene.scale[1]), area)
     marked = len(tiles) > 1 or target.preview.stride > 0  # a small image is scored as quickly as its mark is written
@@ -86,23 +90,38 @@ def add_scoring(
     def pixels(core: Window) -> Any:
         return whole or image.part(tile_input(model, core.grow(margin), image.extent))
 
-    return {
-        core: graph.add(_score, counted=True, image=pixels(core), core=core, area=area.near(core), **shared)
-        for core in tiles
-    }
+    across = 2 if len(tiles) > max(_MANY_TILES, 8 * threads) else 1
+    groups = defaultdict(list)
+    for core in tiles:
+        inner = core.within(target.store.extent)
+        groups[inner.top // (across * side), inner.left // (across * side)].append(core)
+    tasks: dict[Window, TaskRef] = {}
+    for cores in groups.values():
+        images, areas = together(graph.argument(pixels(core)) for core in cores), [area.near(core) for core in cores]
+        tasks |= dict.fromkeys(
+            cores, graph.add(_score, counted=True, cores=cores, images=images, areas=areas, **shared)
+        )
+    return tasks
 
 
-def close_store(target: Target, tiles: list[Window], pieces: list[np.ndarray], area: Area) -> Preview:
+def close_store(target: Target, pieces: list[dict[Window, np.ndarray]], area: Area) -> Preview:
     """Once every tile is scored. `area` is what is shown, in working pixels."""
     write_chunk_index(target.store.path)
     preview = Preview(target.preview)
-    for core, piece in zip(tiles, pieces, strict=True):
-        preview.add(core, piece)
+    for core, piece in chain.from_iterable(own.items() for own in pieces):
+        preview.add(Window(*core), piece)  # between workers, a key becomes a plain tuple
     preview.keep_within(area)
     return preview
 
 
-def _score(model: Model, image: BaseImage, core: Window, area: Area, target: Target, marked: bool) -> np.ndarray:
+def _score(
+    cores: list[Window], images: list[BaseImage], areas: list[Area], model: Model, target: Target, marked: bool
+) -> dict[Window, np.ndarray]:
+    tiles = zip(cores, images, areas, strict=True)
+    return {core: _store_tile(model, image, core, area, target, marked) for core, image, area in tiles}
+
+
+def _store_tile(model: Model, image: BaseImage, core: Window, area: Area, target: Target, marked: bool) -> np.ndarray:
     store, mark = target.store, target.marks / f"{core.name}.npz" if marked else None
     arrays = {name: store.array(name) for name in target.arrays}
     if mark and (earlier := _earlier_preview(mark, (store.read(core, name) for name in arrays))) is not None:

@@ -24,7 +24,7 @@ def traffic(monkeypatch):
     counts, get, gather = {"tasks": 0, "bytes": 0}, Client.get, Client.gather
 
     def sending(client, tasks, *arguments, **keywords):
-        counts["tasks"] += len(tasks)
+        counts["tasks"] += len(dict(tasks))
         return get(client, tasks, *arguments, **keywords)
 
     def fetching(*arguments, **keywords):

@@ -79,6 +79,14 @@ def test_the_images_of_a_folder_are_scored_side_by_side(model, tmp_path, monkeyp
     assert not differences(contents(tmp_path / "out/a"), contents(tmp_path / "out/c"))
 
 
+def test_a_task_of_four_tiles_gives_what_four_tasks_do(ortho, model, clean, tmp_path, monkeypatch):
+    monkeypatch.setattr(scoring, "_MANY_TILES", 0)
+    tasks = counting(monkeypatch, scoring, "_score")
+    succeed("run", ortho, "-m", model, "-o", tmp_path, "--tile-size", 256, "--workers", 1)
+    assert len(tasks) == 4  # of nine tiles
+    assert not differences(contents(clean), contents(tmp_path))
+
+
 def test_ingest_decodes_each_large_png_of_a_mosaic_once(tmp_path, monkeypatch):
     monkeypatch.setattr(ingest, "SMALL", 1000)
     monkeypatch.setattr(ingest, "CHUNK", 32)
