@@ -54,8 +54,8 @@ def recorded(model, image, out, threads=1, running=True):
 def size(task):
     """What a task's time grows with: its pixels, or the length of the rims that it joins."""
     given = getattr(task, "kwargs", {})
-    if "core" in given:
-        return given["core"].size
+    if "cores" in given:
+        return sum(core.size for core in given["cores"])
     if "blocks" in given:
         return sum(block.size for block in given["blocks"])
     if "below" in given:

@@ -3,10 +3,11 @@
 python -m benchmarks.thousand_cores TILES SCRATCH MODEL...
 
 A real run gives the time of each kind of task. The job's own graph is then built and sent to a real scheduler, and
-300 real workers sleep through a part of it, which gives the scheduler's time for each task. The workers are taken to
+300 real workers sleep through a smaller one, which gives the scheduler's time for each task. The workers are taken to
 be started already, and the storage and the network to keep up.
 """
 
+import gc
 import shutil
 import subprocess
 import sys
@@ -24,12 +25,15 @@ from benchmarks.measuring import COMMAND, processor_seconds
 from benchmarks.scenes import CORNER, TILED, repeated, tiled_geotiff
 from benchmarks.task_graphs import makespan, rates, recorded, size
 from boundreg_dask.model.model_file import load_model
+from boundreg_dask.parallel.cluster import send
 from boundreg_dask.storage.chunk_index import write_chunk_index
 from boundreg_dask.storage.paths import locate
-from tests.support.cluster import Processes, wait_until
+from tests.support.cluster import Processes
 
-SIDE, CORES, SLEEPERS, RECORDED_SIDE = 316_228, 1000, 300, 9216
-SLOWED = 3  # the sleepers share one process, which must not be what holds them up
+SIDE, CORES, SLEEPERS = 316_228, 1000, 300
+RECORDED_SIDE, SLEPT_SIDE = 9216, 100_000
+IDLE = 10  # seconds
+SLOWED = 3  # the sleepers share a few processes, which must not be what holds them up
 
 
 @contextmanager
@@ -62,15 +66,16 @@ def scheduler(scratch):
 
 def submit(cluster, tasks, wanted, times):
     with timed(times, "sending"), timed(times, "taking in", cluster.scheduler.pid):
-        futures = cluster.client.get(tasks, list(wanted), sync=False)
+        futures = send(cluster.client, tasks, list(wanted))
         while not cluster.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)):
             time.sleep(0.2)
     return futures
 
 
 def scheduling_seconds(model, scratch, rate):
-    """Of the scheduler, for each task of a job that has as much work for each worker."""
-    job = planned(model, scratch, round(SIDE * (SLEEPERS / CORES) ** 0.5), SLEEPERS, {})
+    """Of the scheduler, for each task of a job of 10 Gpx."""
+    with patch("boundreg_dask.pipeline.scoring._MANY_TILES", 0):  # for tasks like those of the whole job
+        job = planned(model, scratch, SLEPT_SIDE, 1, {})
     seconds = {key: SLOWED * own for key, own in durations(job, rate).items()}
     tasks = {
         key: Task(key, lambda own, _: time.sleep(own), seconds[key], List(*map(TaskRef, task.dependencies)))
@@ -78,29 +83,34 @@ def scheduling_seconds(model, scratch, rate):
     }
     times = {}
     with scheduler(scratch) as cluster:
-        command = [sys.executable, "-m", "benchmarks.sleepers", cluster.file, str(SLEEPERS)]
-        cluster.workers.append(subprocess.Popen(command, stderr=subprocess.DEVNULL))
-        cluster.client.wait_for_workers(SLEEPERS, timeout=300)
+        command = [sys.executable, "-m", "benchmarks.sleepers", cluster.file, str(SLEEPERS // 3)]
+        with (scratch / "sleepers.log").open("w") as log:  # one process could not open enough connections
+            cluster.workers += [subprocess.Popen(command, stderr=log) for _ in range(3)]
+        cluster.client.wait_for_workers(SLEEPERS, timeout=120)
+        with timed(times, "idle", cluster.scheduler.pid):
+            time.sleep(IDLE)
         start = time.perf_counter()
         with timed(times, "all", cluster.scheduler.pid):
             futures = submit(cluster, tasks, [*job.counted], times)
             last = next(future for future in futures if future.key == job.keys[0])
-            wait_until(last.done, 900)
-            last.result()
+            last.result(timeout=120)
         wall = time.perf_counter() - start
-    each = (times["all"] - times["taking in"]) / len(tasks)
+    heartbeats = times["idle"] / IDLE  # a share of the scheduler's time, which grows at most as the workers do
+    each = (times["all"] - times["taking in"] - heartbeats * wall) / len(tasks)
     print(
         f"{SLEEPERS} workers slept through {len(tasks):,} tasks in {wall:.0f} s, where "
-        f"{makespan(tasks, seconds, SLEEPERS, each):.0f} s was worked out; the scheduler took {each * 1e3:.2f} ms each"
+        f"{makespan(tasks, seconds, SLEEPERS, each):.0f} s was worked out; scheduling took {each * 1e3:.2f} ms each, "
+        f"and {heartbeats:.0%} of a core for heartbeats"
     )
-    return each
+    return each / (1 - heartbeats * CORES / SLEEPERS)
 
 
 def file_seconds(job, scratch, times):
     """Of listing as many chunks as the job writes, and of deleting its marks."""
     counts = [key_split(key) for key in job.tasks]
-    marks = sum(kind in ("score", "choose_paths", "fit_lines", "find_regions") for kind in counts)
-    for folder, count in (("store/score/c/0/0", 4 * counts.count("score")), ("marks", marks)):
+    tiles = sum(len(task.kwargs["cores"]) for key, task in job.tasks.items() if key_split(key) == "score")
+    marks = tiles + sum(kind in ("choose_paths", "fit_lines", "find_regions") for kind in counts)
+    for folder, count in (("store/score/c/0/0", 4 * tiles), ("marks", marks)):
         (scratch / folder).mkdir(parents=True, exist_ok=True)
         for number in range(count):
             (scratch / folder / str(number)).touch()
@@ -115,6 +125,7 @@ def file_seconds(job, scratch, times):
 def main(tiles, scratch, *names):
     scratch = Path(scratch).absolute()
     scene = tiled_geotiff(Path(tiles), scratch / "7.tif")
+    gc.set_threshold(100_000)  # as the command does
     each = None
     for name in names:
         model, times = load_model(name), {}
