@@ -184,10 +184,9 @@ class Cluster(Workers):
         try:
             self._watch(futures, bar)
             return self.client.gather(futures[-len(keys) :])
-        except BaseException:
-            if self.client.status == "running":
-                self.client.cancel(futures)
-            raise
+        finally:
+            for future in futures:  # not cancelled: the scheduler fails to cancel futures that depend on each other
+                future.release()
 
 
 def send(client: distributed.Client, tasks: dict[Any, Any], keys: list[Any], retries: int = 0) -> list[Any]:
