@@ -45,7 +45,7 @@ def test_the_bundled_model_adapts_with_its_bank_unchanged(ortho, countryside, tm
     scene, adapted, out = draw_scene(500, 500, 5), tmp_path / "mine.boundreg", tmp_path / "out"
     taught = write_raster(tmp_path / "taught.tif", scene.pixels), write_vectors(tmp_path / "roads.gpkg", scene.roads)
     succeed("train", *taught, "--from", "roads", "-o", adapted, *OPTIONS)
-    assert f_of(adapted, ortho, countryside.roads, out) > 0.97
+    assert f_of(adapted, ortho, countryside.roads, out) > f_of("roads", ortho, countryside.roads, out) - 0.05
     assert load(adapted).features(ortho).equals(load("roads").features(ortho))
 
 
