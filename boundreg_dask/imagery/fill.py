@@ -47,7 +47,7 @@ class Fill:
         def look(margin: int) -> tuple[Window, np.ndarray, np.ndarray, np.ndarray]:
             around = core.grow(margin).clip(grid.window)
             values, valid = stored(around, wanted)
-            valid = valid & _unmarked(values)
+            valid = valid & _unmarked(values) if values.dtype.kind in "if" else valid.copy()
             return around, values, valid, _codes([values[place] for place in deciding], valid)
 
         for margin in (_GLANCE,) if self.lossy else (0, _GLANCE):
@@ -62,7 +62,7 @@ class Fill:
             valid &= fill == 0
         values = crop(values, around, window)
         picked = values if wanted == list(bands) else values[[wanted.index(band) for band in bands]]
-        return np.ascontiguousarray(picked), np.ascontiguousarray(crop(valid, around, window))
+        return picked, np.ascontiguousarray(crop(valid, around, window))
 
 
 def _side(grid: Grid) -> int:
@@ -72,8 +72,6 @@ def _side(grid: Grid) -> int:
 
 def _unmarked(values: np.ndarray) -> np.ndarray | bool:
     """No sensor records these values, so one band that holds one is enough."""
-    if values.dtype.kind not in "if":
-        return True
     unmarked: np.ndarray | bool = True
     for band in values:
         suspect = (band <= np.float32(max(_MARKERS))) | (band >= np.float64(_HUGE))
