@@ -11,7 +11,7 @@ from boundreg_dask.geometry.windows import Window
 from boundreg_dask.report.preview import Preview
 from boundreg_dask.storage.score_store import FULL, MASKED
 
-UNSURE = 0.3  # a sureness below this goes with poor lines
+UNSURE = 0.33  # a sureness below this goes with poor lines
 _TRACE = 0.05  # the least score that counts as a trace of a line
 _CELL, _FEWEST_CELLS = 256, 24  # a cell's side in base pixels, and at least in the preview's
 _LEAST_TRACES = 0.1  # of a cell: with fewer, there is too little to be unsure of
