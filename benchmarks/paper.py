@@ -18,7 +18,7 @@ from boundreg_dask import BoundaryDetector, CenterlineDetector, evaluate, plot
 
 TUNING = {"samples": 40_000, "trees": 150, "progress": False}
 PAPER = {"preset": "paper", "stages": 1, "depth": 5}
-OURS = {"preset": "default", "stages": 2, "copies": 0, "learning_rate": 0.12, "pairs": 500}
+OURS = {"preset": "default", "normalise": False, "stages": 2, "copies": 0, "learning_rate": 0.12, "pairs": 500}
 EXPERIMENTS = {
     "loss": {loss: PAPER | {"loss": loss} for loss in ("l2", "l1", "exponential", "logistic")},
     "depth": {f"depth {depth}": PAPER | {"depth": depth} for depth in (2, 3, 4, 5, 7)},

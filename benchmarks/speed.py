@@ -6,12 +6,10 @@ TILES is a folder of 1,500 x 1,500 tiles at 1 m. All of it takes hours, most of 
 models of photographs on the large scene.
 """
 
-import re
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections import Counter
 from pathlib import Path
 
 import click
@@ -100,15 +98,6 @@ class Bench:
             cache = ["env", f"NUMBA_CACHE_DIR={empty}"] * (way == "cold")
             return measure([*ONE_CORE, *cache, *command], self.out)
 
-    def phases(self, seconds):
-        """As the reports give them."""
-        totals = Counter()
-        for report in self.out.rglob("report.html"):
-            for phase, spent in re.findall(r"<th>(\w+)</th><td>([\d.]+) s</td>", report.read_text("utf-8")):
-                totals[phase] += float(spent)
-        rest = {"start-up and report": seconds - totals.total()} if totals else {}
-        return ", ".join(f"{phase} {spent:.1f}" for phase, spent in (dict(totals) | rest).items())
-
 
 def applies(feature, scene, way):
     several_in = scene == "folder" and feature not in (*MODELS, "widths")
@@ -125,7 +114,7 @@ def main(tiles, scratch, features, scenes, ways):
     scratch.mkdir(parents=True, exist_ok=True)
     bench, sizes = Bench(tiles, scratch), SCENES | {"folder": 2.25 * len(list(tiles.iterdir()))}
     baseline = float(subprocess.check_output([*ONE_CORE, sys.executable, "-m", "benchmarks.unet"]))
-    print(f"U-Net: {baseline:.2f} Mpx/s\nfeature         scene   way      seconds  x U-Net     MB  seconds by phase")
+    print(f"U-Net: {baseline:.2f} Mpx/s\nfeature         scene   way      seconds  x U-Net     MB")
     for feature in features.split(","):
         if feature != "train":
             bench.time(feature, "small", "command")  # warms the cache of compiled code
@@ -133,7 +122,7 @@ def main(tiles, scratch, features, scenes, ways):
             for way in (way for way in ways.split(",") if applies(feature, scene, way)):
                 timed = bench.time(feature, scene, way)
                 ratio = sizes[scene] / timed.seconds / baseline
-                figures = f"{timed.seconds:7.2f}  {ratio:7.2f}  {timed.peak_mb:5d}  {bench.phases(timed.seconds)}"
+                figures = f"{timed.seconds:7.2f}  {ratio:7.2f}  {timed.peak_mb:5d}"
                 print(f"{feature:15} {scene:7} {way:8} {figures}", flush=True)
     shutil.rmtree(bench.out, ignore_errors=True)
 
