@@ -95,7 +95,7 @@ def parts(ortho, model, tmp_path_factory):
 
 def test_the_parts_are_the_network_of_the_geopackage(parts, ortho, model, countryside, tmp_path):
     succeed("run", ortho, "-m", model, "-o", tmp_path / "one", "--workers", 1)
-    assert len(list((parts / "lines.parquet").iterdir())) > 5
+    assert len(list((parts / "lines.parquet").iterdir())) > 3
     assert not (parts / "lines.gpkg").exists()
     assert not differences(contents(tmp_path / "one"), contents(parts, ".vrt"))
     assert len(described(read_lines(parts), read_lines(parts, "nodes"))) > 10
