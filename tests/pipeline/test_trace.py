@@ -31,7 +31,8 @@ def route_length(graph, *places):
     return networkx.shortest_path_length(graph, *ends, weight="length")
 
 
-def test_a_route_crosses_a_block_border_a_roundabout_and_a_patch_of_trees(detector, tmp_path):
+def test_a_route_crosses_a_block_border_a_roundabout_and_a_patch_of_trees(scaling_model, tmp_path):
+    detector = load(scaling_model).set_params(progress=False)
     roads = [line((1800, 128), (2020, 128)), ring(2048, 128, 28), line((2076, 128), (2400, 128))]
     pixels = paint(roads, (256, 2400))
     crowns = shapely.points(np.random.default_rng(0).uniform((2222, 90), (2278, 166), (220, 2)))
