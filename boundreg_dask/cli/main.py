@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from boundreg_dask.cli import options as shared
-from boundreg_dask.cli.process import Commands, import_pyogrio_alone, importing
+from boundreg_dask.cli.process import Commands, importing
 from boundreg_dask.errors import InputError
 from boundreg_dask.version import __version__
 
@@ -45,8 +45,6 @@ def run(images: tuple[str, ...], out: str, model: str, **options: Any) -> None:
         from boundreg_dask.pipeline.run_options import RunOptions
         from boundreg_dask.storage.paths import locate
 
-    if options["aoi"] is None:
-        import_pyogrio_alone()
     loaded, by_stem = load_model(model), not options["mosaic"] and names_several(images)
     sources, pool = shared.take_sources(images, options), shared.take_workers(options)
     asked = RunOptions(**options)

@@ -1,10 +1,8 @@
 """How the command behaves as a process: its messages, and its exit codes."""
 
 import gc
-import importlib
 import logging
 import os
-import sys
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -14,18 +12,6 @@ from typing import Any
 import click
 
 from boundreg_dask.errors import InputError, redact
-
-
-def import_pyogrio_alone() -> None:
-    """It loads its optional data frames if it finds them, which takes a tenth of a small run that needs none."""
-    if "pandas" not in sys.modules:
-        optional: dict[str, Any] = dict.fromkeys(("pandas", "geopandas"))
-        sys.modules.update(optional)  # None makes an import fail
-        try:
-            importlib.import_module("pyogrio")
-        finally:
-            for name in optional:
-                del sys.modules[name]
 
 
 @contextmanager
