@@ -1,38 +1,87 @@
-"""What `train` and `learn-bank` share."""
+"""The commands that make models."""
 
 import logging
-from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
 from typing import Any
 
-from upath import UPath
+import click
 
-from boundreg_dask.cli.options import take_workers
+from boundreg_dask.cli import options as shared
 from boundreg_dask.errors import InputError
-from boundreg_dask.model.model_file import save_model
-from boundreg_dask.parallel.workers import Workers
-from boundreg_dask.report.training_report import write_training_report
-from boundreg_dask.storage.paths import check_inputs_are_safe, claim, locate, remove
-from boundreg_dask.training.train import Trained
 
 log = logging.getLogger(__name__)
 
 
-def parsed_changes(changes: Sequence[str]) -> dict[str, str]:
-    if bare := [change for change in changes if "=" not in change]:
-        raise InputError(f"--set {bare[0]} has no value. Write it like --set trees=300.")
-    return dict(change.split("=", 1) for change in changes)
+@click.command()
+@click.argument("images")
+@click.argument("labels")
+@shared.training
+@click.option("--from", "start", metavar="MODEL", help="Adapt this model, such as roads, and do not start afresh.")
+@click.option("--task", type=click.Choice(["centerlines", "boundaries"]), help="What to find.  [default: centerlines]")
+@click.option("--preset", default="default", metavar="default|accurate|paper|pb", help="The settings to start from.")
+@shared.aoi
+@shared.label_query
+@click.option("--radii", metavar="6,8", help="Radii to train at, in base pixels, for a model that gives widths.")
+@click.option("--width-field", metavar="NAME", help="Field with each line's width in metres.")
+@shared.reading
+@shared.working
+@shared.overwrite
+def train(images: str, labels: str, start: str | None, changes: tuple[str, ...], **options: Any) -> None:
+    """Train a model on images and their labels.
+
+    IMAGES and LABELS are files or folders; folders pair by name. LABELS are masks, or lines or polygons in any CRS.
+    """
+    from boundreg_dask.cli.model_files import parsed_changes, train_to_file
+    from boundreg_dask.model.model_file import load_model
+    from boundreg_dask.training.data.dataset import TrainingSet
+    from boundreg_dask.training.train import train as train_model
+    from boundreg_dask.vectors.geometries import VectorQuery
+
+    asked = parsed_changes(changes) | ({"radii": options["radii"]} if options["radii"] else {})
+    query = VectorQuery(options["layer"], options["where"], options["width_field"])
+    sources, model = shared.take_sources(images, options), load_model(start) if start else None
+    data = TrainingSet.of(sources, labels, options["task"], options["preset"], asked, query, options["aoi"], model)
+    train_to_file(partial(train_model, data), [images, labels, options["aoi"]], options)
 
 
-def train_to_file(
-    train: Callable[[UPath, Workers], Trained], inputs: Sequence[str | None], options: dict[str, Any]
-) -> None:
-    path = claim(options["out"], options["overwrite"])
-    report = claim(path.with_name(f"{path.stem}.report.html"), options["overwrite"])
-    check_inputs_are_safe(filter(None, inputs), [path, report])
-    scratch = path.with_name(f".{path.name}.unfinished")
-    with take_workers(options) as workers:
-        model, misses = train(locate(options["work_dir"]) if options["work_dir"] else scratch, workers)
-    save_model(model, path)
-    write_training_report(report, path.name, model.description.training, misses)
-    remove(scratch)
-    log.info("The model is %s, and its report is %s", options["out"], report)
+@click.command("learn-bank")
+@click.argument("places", nargs=-1, required=True, metavar="IMAGES LABELS [IMAGES LABELS]...")
+@shared.training
+@click.option(
+    "--leave-out",
+    nargs=2,
+    multiple=True,
+    metavar="IMAGES LABELS",
+    help="A further place, kept from the bank until the trees and the threshold are chosen on it; may be repeated.",
+)
+@click.option("--preset", default="default", metavar="default|accurate", help="A small bank, or a large one.")
+@click.option("--batches", type=int, metavar="N", help="How long the bank learns.  [default: the preset's]")
+@click.option("--teacher", metavar="MODEL", help="Also learn from what this model's bank sees.")
+@shared.label_query
+@shared.reading
+@shared.working
+@shared.overwrite
+def learn_bank(places: tuple[str, ...], leave_out: tuple[tuple[str, str], ...], **options: Any) -> None:
+    """Train a centerline model with a deep filter bank of its own. It needs the extra `bank`.
+
+    Each pair of IMAGES and LABELS is one place, as `train` takes them.
+    """
+    from boundreg_dask.cli.model_files import parsed_changes, train_to_file
+    from boundreg_dask.model.model_file import load_model
+    from boundreg_dask.training.bank.recipe import BankRecipe
+    from boundreg_dask.vectors.geometries import VectorQuery
+
+    if len(places) % 2:
+        raise InputError(f"{places[-1]} has no labels after it. Give IMAGES and LABELS in pairs.")
+    kept, aside = (
+        [(shared.take_sources(images, dict(options)), labels) for images, labels in pairs]
+        for pairs in (zip(places[::2], places[1::2], strict=True), leave_out)
+    )
+    teacher = load_model(options["teacher"]) if options["teacher"] else None
+    changes, query = parsed_changes(options["changes"]), VectorQuery(options["layer"], options["where"])
+    recipe = BankRecipe.of(kept, aside, options["preset"], options["batches"], teacher, changes, query)
+    train_to_file(recipe.train, [*places, *chain(*leave_out)], options)
+
+
+COMMANDS = [train, learn_bank]
