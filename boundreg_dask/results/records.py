@@ -44,7 +44,7 @@ def is_only_result(path: UPath) -> bool:
     import pyogrio
 
     with to_read(path) as local:
-        return set(pyogrio.list_layers(local)[:, 0]) <= {path.stem, "nodes", "layer_styles"}
+        return set(pyogrio.list_layers(local)[:, 0]) <= {path.stem, "nodes", "gaps", "layer_styles"}
 
 
 def is_result(path: UPath) -> bool:

@@ -15,7 +15,7 @@ from boundreg_dask.vectors.ogr_paths import to_write
 
 Table = dict[str, np.ndarray]  # columns, of which one is "geometry"
 Tables = dict[str, Table]
-GEOMETRY_TYPES = {"lines": "LineString", "nodes": "Point", "regions": "Polygon"}
+GEOMETRY_TYPES = {"lines": "LineString", "nodes": "Point", "gaps": "LineString", "regions": "Polygon"}
 _BATCH = 20_000  # rows
 
 
