@@ -12,6 +12,7 @@ from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid, middles
 from boundreg_dask.geometry.windows import Window
 from boundreg_dask.network.joining import Edge, End
+from boundreg_dask.network.settling import gaps_by_edge
 from boundreg_dask.tracer.tracing import Traced, traced_curves
 
 _SIMPLIFY = 0.15  # base pixels
@@ -49,10 +50,10 @@ def block_edges(
     used = owned[:-1] | owned[1:]
     piece = np.repeat(np.arange(len(firsts)), lasts - firsts + 1)
     if traced is None:
-        sureness, gaps = surface.on_base[tuple(curves.chains.pixels[used].T)], np.zeros(len(piece), bool)
+        sureness, bridged = surface.on_base[tuple(curves.chains.pixels[used].T)], np.zeros(len(piece), bool)
     else:
-        sureness, gaps = traced.along(pixels[used])
-    confidence, bridged = np.bincount(piece, sureness) / np.bincount(piece), np.bincount(piece, gaps) > 0
+        sureness, bridged = traced.along(pixels[used])
+    confidence = np.bincount(piece, sureness) / np.bincount(piece)
     xy = (curves.points[used] + corner + 0.5)[:, ::-1].clip(0, limit)
     lines = shapely.simplify(shapely.linestrings(xy, indices=piece), _SIMPLIFY, preserve_topology=False)
     lengths, widths = base.lengths(lines), np.zeros(len(firsts))
@@ -65,5 +66,19 @@ def block_edges(
         [End(*end) for end in zip(keys[at].tolist(), degrees[at].tolist(), strict=True)] for at in (firsts, lasts)
     )
     parts = np.split(shapely.get_coordinates(lines), np.cumsum(shapely.get_num_coordinates(lines))[:-1])
-    figures = (column.tolist() for column in (lengths, confidence, widths, bridged))
-    return [Edge(*fields) for fields in zip(parts, starts, stops, *figures, strict=True)]
+    figures = (column.tolist() for column in (lengths, confidence, widths))
+    gaps = gaps_by_edge(*_bridged_spans(xy, piece, bridged, lengths), len(parts))
+    return [Edge(*fields) for fields in zip(parts, starts, stops, *figures, gaps, strict=True)]
+
+
+def _bridged_spans(
+    xy: np.ndarray, piece: np.ndarray, bridged: np.ndarray, lengths: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The piece of each run of bridged points, and where on it the run begins and ends."""
+    steps = bridged[:-1] & bridged[1:] & (piece[:-1] == piece[1:])
+    runs = np.flatnonzero(np.diff(steps, prepend=False, append=False)).reshape(-1, 2)
+    mileage, owners = np.append(0, np.hypot(*np.diff(xy, axis=0).T).cumsum()), piece[runs[:, :1]]
+    begins, ends = mileage[np.searchsorted(piece, owners)], mileage[np.searchsorted(piece, owners, "right") - 1]
+    spans = (mileage[runs] - begins) / np.maximum(ends - begins, 1e-9) * lengths[owners]
+    real = spans[:, 1] > spans[:, 0]
+    return owners[real, 0], spans[real]

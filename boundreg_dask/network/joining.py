@@ -20,10 +20,11 @@ class Edge(NamedTuple):
     length: float
     confidence: float
     width: float = 0.0
-    bridged: bool = False
+    gaps: tuple[tuple[float, float], ...] = ()  # the bridged stretches, in metres from the start
 
     def reversed(self) -> "Edge":
-        return self._replace(points=self.points[::-1], start=self.end, end=self.start)
+        gaps = tuple((self.length - last, self.length - first) for first, last in self.gaps[::-1])
+        return self._replace(points=self.points[::-1], start=self.end, end=self.start, gaps=gaps)
 
     def followed_by(self, other: "Edge") -> "Edge":
         length = self.length + other.length
@@ -33,7 +34,10 @@ class Edge(NamedTuple):
             self.width + share * (other.width - self.width),
         )
         points = np.concatenate([self.points, other.points[1:]])
-        return Edge(points, self.start, other.end, length, confidence, width, self.bridged or other.bridged)
+        before, after = self.gaps, tuple((self.length + first, self.length + last) for first, last in other.gaps)
+        if before and after and after[0][0] - before[-1][1] < 1e-6:  # one gap, which the border between them cut
+            before, after = before[:-1], ((before[-1][0], after[0][1]), *after[1:])
+        return Edge(points, self.start, other.end, length, confidence, width, before + after)
 
 
 def join_pieces(blocks: Iterable[Iterable[Edge]]) -> Iterator[Edge]:

@@ -15,9 +15,9 @@ def undirected_graph(lines: Table, nodes: Table, crs: str | None) -> Any:
     graph = networkx.MultiGraph(crs=":".join(authority) if authority else crs, simplified=True)
     for node, point, degree in zip(nodes["node"].tolist(), nodes["geometry"], nodes["degree"].tolist(), strict=True):
         graph.add_node(node, x=point.x, y=point.y, street_count=degree)
-    for number, row in enumerate(zip(*(column.tolist() for column in lines.values()), strict=True), 1):
+    for row in zip(*(column.tolist() for column in lines.values()), strict=True):
         fields = dict(zip(lines, row, strict=True))
-        graph.add_edge(fields["from_node"], fields["to_node"], osmid=number, **fields)
+        graph.add_edge(fields["from_node"], fields["to_node"], osmid=fields["line"], **fields)
     return graph
 
 

@@ -72,18 +72,35 @@ def linestrings(edges: list[Edge], placed: Callable[[np.ndarray], np.ndarray] = 
     return shapely.linestrings(placed(np.concatenate([edge.points for edge in edges])), indices=owners)
 
 
+def gap_table(edges: list[Edge]) -> tuple[np.ndarray, np.ndarray]:
+    """The edge of each gap, and its span."""
+    owners = np.repeat(np.arange(len(edges)), [len(edge.gaps) for edge in edges])
+    return owners, np.array([gap for edge in edges for gap in edge.gaps], float).reshape(-1, 2)
+
+
+def gaps_by_edge(owners: np.ndarray, spans: np.ndarray, count: int) -> list[tuple[tuple[float, float], ...]]:
+    gaps: list[tuple[tuple[float, float], ...]] = [()] * count
+    for owner, (first, last) in zip(owners.tolist(), spans.tolist(), strict=True):
+        gaps[owner] += ((first, last),)
+    return gaps
+
+
 def edge_table(edges: list[Edge]) -> Table:
     """Edges as arrays, which can be stored and sent."""
+    gap_owners, gaps = gap_table(edges)
     return {
         "points": np.concatenate([np.empty((0, 2)), *(edge.points for edge in edges)]),
         "counts": np.array([len(edge.points) for edge in edges], np.int64),
         "ends": np.array([(edge.start, edge.end) for edge in edges], np.int64),
-        "figures": np.array([edge[3:] for edge in edges], float),
+        "figures": np.array([(edge.length, edge.confidence, edge.width) for edge in edges], float),
+        "gap_owners": gap_owners,
+        "gaps": gaps,
     }
 
 
 def edges_of(table: Table) -> Iterator[Edge]:
     points = np.split(table["points"], np.cumsum(table["counts"]))[:-1]
-    for own, (start, end), figures in zip(points, table["ends"].tolist(), table["figures"].tolist(), strict=True):
-        length, confidence, width, bridged = figures
-        yield Edge(own, End(*start), End(*end), length, confidence, width, bool(bridged))
+    gaps = gaps_by_edge(table["gap_owners"], table["gaps"], len(points))
+    rows = zip(points, table["ends"].tolist(), table["figures"].tolist(), gaps, strict=True)
+    for own, (start, end), (length, confidence, width), spans in rows:
+        yield Edge(own, End(*start), End(*end), length, confidence, width, spans)

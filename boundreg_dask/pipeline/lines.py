@@ -18,6 +18,7 @@ from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window
 from boundreg_dask.network.block_edges import block_edges
+from boundreg_dask.network.cutting import cut_edges
 from boundreg_dask.network.joining import Edge
 from boundreg_dask.network.network_file import network_tables
 from boundreg_dask.network.settling import edge_table, edges_of, settle
@@ -30,7 +31,7 @@ from boundreg_dask.pipeline.shard_files import ShardFiles, cell_result, made_onc
 from boundreg_dask.pipeline.shards import Cell, Shards
 from boundreg_dask.tracer.settings import Tracer
 from boundreg_dask.tracer.tracing import Traced, trace_block, tracing_window
-from boundreg_dask.vectors.geopackage import Table, Tables
+from boundreg_dask.vectors.geopackage import Tables
 
 NODES_PER_CELL = 10**8  # more than a shard has pixels
 _REACH = 1024  # base pixels; no task looks so far beyond its cell
@@ -95,12 +96,9 @@ def add_lines(
     return shards.join(graph, tasks, _join_lines, inputs)
 
 
-def traced_tables(
-    graph: Graph, scores: SceneScores, options: TraceOptions, workers: Workers
-) -> list[tuple[Table, Table]]:
-    """Each cell's lines and nodes, brought to this process. `graph` holds any tasks that give the scores."""
-    tasks = add_lines(graph, scores, scores.shards(), None, options)
-    return [(one["lines"], one["nodes"]) for one in workers.compute(graph, list(tasks.values()), "tracing")]
+def traced_tables(graph: Graph, scores: SceneScores, options: TraceOptions, workers: Workers) -> list[Tables]:
+    """Each cell's layers, brought to this process. `graph` holds any tasks that give the scores."""
+    return workers.compute(graph, list(add_lines(graph, scores, scores.shards(), None, options).values()), "tracing")
 
 
 def _choose_paths(scores: Scores, blocks: Sequence[Window], path: UPath | None, rules: _Rules, part: Part) -> Traced:
@@ -144,7 +142,8 @@ def _settled(pieces: Iterable[Edge], cell: Cell, rules: _Rules, part: Part) -> T
         return network_tables([], [], base, rules.with_widths) | {"rim": edge_table(list(pieces))}
 
     def finish(edges: Iterator[Edge]) -> Iterator[Edge]:
-        return part.cut(options.tidied(edges, base), base)
+        return cut_edges(options.tidied(edges, base), part.kept, base)
 
-    edges, nodes, rim = settle(pieces, cell.number * NODES_PER_CELL + 1, cell.last, finish, part.kept)
-    return network_tables(edges, nodes, base, rules.with_widths) | {"rim": edge_table(rim)}
+    first = cell.number * NODES_PER_CELL + 1
+    edges, nodes, rim = settle(pieces, first, cell.last, finish, part.kept)
+    return network_tables(edges, nodes, base, rules.with_widths, first) | {"rim": edge_table(rim)}

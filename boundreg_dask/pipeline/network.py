@@ -17,6 +17,8 @@ from boundreg_dask.report.notebook_views import network_view
 from boundreg_dask.storage.paths import PathLike
 from boundreg_dask.vectors.geopackage import Table
 
+_LAYERS = ("lines", "nodes", "gaps")
+
 
 @dataclass(frozen=True, repr=False)
 class Network:
@@ -31,14 +33,15 @@ class Network:
 
     lines: Table
     nodes: Table
+    gaps: Table
     crs: str | None
     in_pixels: bool = False  # the image had no transform, so y runs down
 
     @classmethod
     def of(cls, graph: Graph, scores: SceneScores, options: TraceOptions, workers: Workers) -> Network:
         """`graph` holds any tasks that give the scores."""
-        lines, nodes = joined_tables(traced_tables(graph, scores, options, workers))
-        return cls(lines, nodes, scores.grid.crs, not scores.grid.placed)
+        tables = joined_tables(traced_tables(graph, scores, options, workers), *_LAYERS)
+        return cls(**tables, crs=scores.grid.crs, in_pixels=not scores.grid.placed)
 
     def __repr__(self) -> str:
         return f"<Network of {len(self.lines['length']):,} lines, {self.lines['length'].sum() / 1000:,.1f} km>"
@@ -73,7 +76,8 @@ class Network:
 
         Parameters
         ----------
-        layer : {"lines", "nodes"}
+        layer : {"lines", "nodes", "gaps"}
+            The gaps are the stretches of the lines that were bridged where the score is faint.
 
         Returns
         -------
@@ -83,10 +87,14 @@ class Network:
         --------
         >>> set(network.to_geopandas("nodes").geom_type)
         {'Point'}
+        >>> list(network.to_geopandas("gaps"))
+        ['geometry', 'line', 'length']
         """
         import geopandas
 
-        return geopandas.GeoDataFrame({"lines": self.lines, "nodes": self.nodes}[layer], crs=self.crs)
+        if layer not in _LAYERS:
+            raise InputError(f"A network has no layer {layer}. Choose from: {', '.join(_LAYERS)}.")
+        return geopandas.GeoDataFrame(getattr(self, layer), crs=self.crs)
 
     def to_networkx(self, directed: bool = False) -> Any:
         """The network as a graph, for routing.
@@ -126,4 +134,4 @@ class Network:
         """
         claimed = claim_export(path, overwrite)
         crs = export_crs(claimed, self.crs, to_crs)
-        export_network(claimed, [(dict(self.lines), dict(self.nodes))], self.crs, crs, {})
+        export_network(claimed, [{layer: getattr(self, layer) for layer in _LAYERS}], self.crs, crs, {})

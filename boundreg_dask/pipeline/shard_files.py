@@ -11,8 +11,12 @@ from typing import Any
 
 import numpy as np
 import shapely
+from dask.task_spec import TaskRef
 from upath import UPath
 
+from boundreg_dask.network.network_exports import layers_among
+from boundreg_dask.parallel.graph import RETRIES, Graph
+from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.pipeline.shards import Cell
 from boundreg_dask.report.run_report import MAX_LINES, LineSummary
 from boundreg_dask.storage.paths import write_whole
@@ -106,14 +110,25 @@ class ShardFiles:
             "totals": joined([*(one["totals"] for one in below), totals]),
         }
 
-    def write_geopackage(self, path: UPath, cells: Sequence[Cell], last: Tables) -> UPath:
-        def batches() -> Iterator[Tables]:
-            for cell in cells:
-                tables = last if len(cells) == 1 else needed_tables(self.folder / f"{cell.name}.npz")
-                yield {layer: table for layer, table in tables.items() if layer in GEOMETRY_TYPES}
+    def layers(self, cells: Sequence[Cell], last: Tables) -> Iterator[Tables]:
+        """Those of one cell at a time."""
+        for cell in cells:
+            yield layers_among(last if len(cells) == 1 else needed_tables(self.folder / f"{cell.name}.npz"))
 
-        write_geopackage(path, batches(), self.crs, self.record)
+    def write_geopackage(self, path: UPath, cells: Sequence[Cell], last: Tables) -> UPath:
+        write_geopackage(path, self.layers(cells, last), self.crs, self.record)
         return path
+
+
+def streamed(
+    graph: Graph, add: Callable[[ShardFiles], dict[Cell, TaskRef]], scratch: UPath, workers: Workers
+) -> Iterator[Tables]:
+    """Run the tasks that `add` makes. The cells' layers wait in `scratch` until they are asked for."""
+    files = ShardFiles(scratch, scratch, False, None, {}, 0)
+    tasks = add(files)
+    graph.counted += [task.key for task in tasks.values()]
+    (last,) = workers.compute(graph, list(tasks.values())[-1:], "tracing", RETRIES)
+    return files.layers(list(tasks), last)
 
 
 def summary_of_parts(last: Tables) -> LineSummary:

@@ -43,6 +43,9 @@ def test_a_route_crosses_a_block_border_a_roundabout_and_a_patch_of_trees(scalin
     assert route_length(network.to_networkx(directed=True), *ends) == pytest.approx(544 + 28 * np.pi, rel=0.03)
     lines = read_lines(tmp_path / "out")
     assert lines["bridged"].tolist() == lines.intersects(on_map(line((2250, 100), (2250, 156)))).tolist()
+    (gap,) = read_lines(tmp_path / "out", "gaps").itertuples()
+    assert [gap.line] == lines["line"][lines["bridged"]].tolist()
+    assert 40 < gap.length < 90
     with pytest.raises(networkx.NetworkXNoPath):
         route_length(detector.trace(scores, crests=True).to_networkx(), *ends)
 
@@ -52,7 +55,7 @@ def test_trace_repeats_a_run_within_its_area(ortho, model, tmp_path):
     for name, options in (("traced", []), ("plain", ["--crests", "--threshold", 0.4])):
         succeed("run", ortho, "-m", model, "-o", tmp_path / name, "--aoi", aoi, *options)
         succeed("trace", tmp_path / "traced", "-o", tmp_path / f"{name}-again/lines.gpkg", *options)
-        for layer in ("lines", "nodes"):
+        for layer in ("lines", "nodes", "gaps"):
             assert read_lines(tmp_path / f"{name}-again", layer).equals(read_lines(tmp_path / name, layer))
     assert not read_lines(tmp_path / "plain").equals(read_lines(tmp_path / "traced"))
 

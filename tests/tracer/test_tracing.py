@@ -53,6 +53,24 @@ def test_a_gap_is_bridged_and_marked(block):
     assert found.lines["bridged"][[mended, whole]].tolist() == [True, False]
     assert found.lines["confidence"][mended] < found.lines["confidence"][whole]
     assert shapely.hausdorff_distance(found.lines["geometry"][mended], line((0, 100), (256, 100))) < 1.5
+    (gap,) = found.to_geopandas("gaps").itertuples()  # one, though it crosses the border between two blocks
+    assert (gap.line, gap.length) == (found.lines["line"][mended], pytest.approx(gap.geometry.length, abs=0.01))
+    assert shapely.hausdorff_distance(gap.geometry, line((113, 100), (143, 100))) < 5
+    assert plain.to_geopandas("gaps").empty
+
+
+@pytest.mark.parametrize(("west", "east"), [(0, 128), (128, 256), (0, 100)])
+def test_a_part_has_the_gaps_that_the_whole_has_there(west, east):
+    scores = HeldScores(score_of((ring(128, 128, 80) - shapely.box(110, 0, 146, 256)).geoms), EXTENT, EXTENT)
+    box = shapely.box(west, 0, east, 256)
+    whole, part = (
+        network_of(scores, BASE, LINES, 100, 100, TRACER, Part(Area(area), Area())).gaps["geometry"]
+        for area in (None, box)
+    )
+    assert len(whole) == 2
+    assert sorted(shapely.bounds(part).round(1).tolist()) == sorted(
+        shapely.bounds(Area(box).cut(whole)).round(1).tolist()
+    )
 
 
 def test_a_bridge_follows_what_little_score_there_is():
@@ -100,6 +118,9 @@ def test_blocks_join_without_loose_ends(seed, block):
     assert [graph.degree[node] for node in joined.nodes["node"]] == joined.nodes["degree"].tolist()
     assert networkx.number_connected_components(graph) == networkx.number_connected_components(whole.to_networkx())
     assert joined.lines["length"].sum() == pytest.approx(whole.lines["length"].sum(), rel=0.02)
+    lines, gaps = joined.to_geopandas().set_index("line", verify_integrity=True), joined.to_geopandas("gaps")
+    assert set(gaps["line"]) == set(lines.index[lines["bridged"]])
+    assert lines.loc[gaps["line"]].buffer(1e-6).covers(gaps, align=False).all()
 
 
 def test_min_length_drops_dead_ends_and_pieces_but_cuts_no_route():
