@@ -5,16 +5,18 @@ python -m benchmarks.scale TILES SCRATCH [size] [cores] [plan] [client] [files] 
 
 import random
 import shutil
+import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 from benchmarks.measuring import measure, processor_seconds, run, worker_processes
 from benchmarks.scenes import repeated, small_files, tiled_geotiff
+from tests.support.results import contents, differences, succeed
 
 
 def size(scene, scratch, out):
@@ -53,20 +55,23 @@ def plan(scene, scratch, out):
 
 
 def client(scene, scratch, out):
-    """How the processor time of the client and of the workers grows with the scene."""
-    with worker_processes(scratch, 2) as (file, _, others):
+    """How the processor time of the client, the scheduler and the workers grows with the scene.
+
+    The command runs in this process: its imports are the same for any scene, and vary by more than all the rest.
+    """
+    with worker_processes(scratch, 2) as (file, spare_client, others):
+        spare_client.close()
         used = []
-        for side in (4472, 4472, 24_000):  # the first pays for the workers' imports
-            command = run(repeated(scene, scratch / "big.vrt", side), out, "--scheduler", file, "--blocks")
+        for side in (4472, 4472, 24_000):  # the first pays for the imports
+            _, *command = run(repeated(scene, scratch / "big.vrt", side), out, "--scheduler", file, "--blocks")
             shutil.rmtree(out, ignore_errors=True)
-            before = sum(psutil.Process().cpu_times()[2:4]), sum(map(processor_seconds, others[1:]))
-            subprocess.run(list(map(str, command)), check=True)
-            used.append(
-                np.subtract((sum(psutil.Process().cpu_times()[2:4]), sum(map(processor_seconds, others[1:]))), before)
-            )
-    own, theirs = used[2] - used[1]
+            before = time.process_time(), *map(processor_seconds, others)
+            succeed(*command)
+            used.append(np.subtract((time.process_time(), *map(processor_seconds, others)), before))
+    own, scheduler, *workers = used[2] - used[1]
     print(
-        f"from 20 to 576 Mpx: the client {own:.2f} s more, the workers {theirs:.1f} s, {theirs / own:.0f} times as much"
+        f"from 20 to 576 Mpx: the client {own:.3f} s more, the scheduler {scheduler:.2f} s, "
+        f"and the workers {sum(workers):.1f} s, {sum(workers) / own:.0f} times as much as the client"
     )
 
 
@@ -82,29 +87,23 @@ def files(scene, scratch, out):
 
 
 def kills(scene, scratch, out):
-    from tests.support.results import contents, differences
-
-    strip = repeated(scene, scratch / "strip.vrt", 8500, height=1000)  # three shards
+    """Fifteen at moments spread over the run, and five between the renames that publish it."""
+    strip = repeated(scene, scratch / "strip.vrt", 8500, height=500)  # three shards
     command = [str(part) for part in run(strip, out, "--tile-size", 800, "--blocks")]
-    seconds, moments = measure(command, out).seconds, random.Random(0)
-    clean, outcomes = contents(out, ".vrt"), []
-    for _ in range(20):
+    measure(command, out)  # machine code
+    seconds, draw = measure(command, out).seconds, random.Random(0)
+    clean, in_time, equal = contents(out, ".vrt"), 0, 0
+    moments = [((part + draw.random()) / 15 * seconds, 0) for part in range(15)]
+    for wait, renames in [*moments, *((120, renames) for renames in (1, 3, 5, 7, 9))]:
         shutil.rmtree(out)
-        with subprocess.Popen(command) as process:
-            time.sleep(moments.uniform(0.02, 1) * seconds)
+        with subprocess.Popen([sys.executable, "-m", "benchmarks.killed", str(renames), *command]) as process:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(wait)
             process.kill()
-        unfinished = not (out / "report.html").exists() or (out / ".unfinished/job.json").exists()
-        outcomes.append(
-            (
-                process.returncode,
-                unfinished and subprocess.run(command, timeout=120).returncode,
-                differences(clean, contents(out, ".vrt")),
-            )
-        )
-    print(
-        f"20 kills, {sum(killed == -9 for killed, _, _ in outcomes)} in time: "
-        f"{sum(not rerun and not differs for _, rerun, differs in outcomes)} reruns equal a clean run"
-    )
+        unfinished = (out / ".unfinished/job.json").exists() or not (out / "report.html").exists()
+        in_time += process.returncode == -signal.SIGKILL and unfinished
+        equal += not subprocess.run(command, timeout=120).returncode and not differences(clean, contents(out, ".vrt"))
+    print(f"20 kills, {in_time} between start-up and the end of publishing: {equal} reruns equal a clean run")
 
 
 def main(tiles, scratch, *parts):

@@ -3,9 +3,15 @@
 import asyncio
 import resource
 import sys
+import time
 
 import dask
 from distributed import Worker
+
+
+def sleep(seconds, /, **_):
+    """In place of a task's function."""
+    time.sleep(seconds)
 
 
 async def main(file, count):

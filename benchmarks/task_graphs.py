@@ -1,10 +1,13 @@
 """The graph of a run, the time of each of its tasks, and how long it would take on many cores."""
 
 import heapq
+import random
 import time
 from collections import Counter, defaultdict
+from typing import NamedTuple
 
 import dask
+from dask.core import get_deps
 from dask.order import order
 from dask.utils import key_split
 
@@ -62,7 +65,7 @@ def size(task):
         return len(given["below"].dependencies) * given["cell"].window.shape[0]
     if "inputs" in given:
         return given["inputs"].args[0].size
-    return len(task.dependencies) if key_split(task.key) == "write_vrts" else 1
+    return 1
 
 
 def rates(run):
@@ -74,23 +77,59 @@ def rates(run):
     return {kind: seconds[kind] / sizes[kind] for kind in seconds}
 
 
-def makespan(tasks, seconds, cores, scheduling):
-    """Ready tasks start in dask's order. The one scheduler spends `scheduling` seconds on each before it starts."""
-    rank, dependents = order(tasks), defaultdict(list)
-    missing = {key: len(task.dependencies) for key, task in tasks.items()}
-    for key, task in tasks.items():
-        for needed in task.dependencies:
-            dependents[needed].append(key)
-    ready = sorted((rank[key], key) for key, count in missing.items() if not count)
-    running, now, scheduler_free = [], 0.0, 0.0
-    while ready or running:
-        while ready and len(running) < cores:
-            _, key = heapq.heappop(ready)
-            scheduler_free = max(scheduler_free, now) + scheduling
-            heapq.heappush(running, (scheduler_free + seconds[key], key))
-        now, key = heapq.heappop(running)
-        for later in dependents[key]:
-            missing[later] -= 1
-            if not missing[later]:
-                heapq.heappush(ready, (rank[later], later))
-    return now
+class Costs(NamedTuple):
+    scheduling: float  # the one scheduler's seconds for each task
+    transfer: float  # the seconds that each of two workers spends on passing results from one to the other
+
+
+class SimulatedCluster:
+    """Workers of one thread, in simulated time, with tasks queued as dask's default settings queue them.
+
+    Ready tasks go, in dask's order, to the workers that have the fewest, up to two each. A worker first fetches the
+    results that it lacks. Workers do that on `cores` that they share, or else each on its own.
+    """
+
+    def __init__(self, tasks, seconds, workers, costs, cores=None):
+        self.tasks, self.seconds, self.costs, self.cores = tasks, seconds, costs, cores or workers
+        self.slots = [(0, worker) for worker in range(workers)] + [(1, worker) for worker in range(workers)]
+        self.given = Counter()  # tasks, by worker
+        self.arrivals = defaultdict(dict)  # by key and worker, when that has the result
+        self.scheduler_free, self.core_free, self.thread_free = 0.0, defaultdict(float), defaultdict(float)
+        self.random = random.Random(0)
+
+    def makespan(self):
+        rank, (needs, dependents) = order(self.tasks), get_deps(self.tasks)
+        ready = sorted((rank[key], key) for key in self.tasks if not needs[key])
+        missing, running, now = {key: len(needed) for key, needed in needs.items()}, [], 0.0
+        while ready or running:
+            while ready and self.slots:
+                (_, key), (_, worker) = heapq.heappop(ready), heapq.heappop(self.slots)
+                heapq.heappush(running, (self._end(key, worker, now), key, worker))
+                self.given[worker] += 1
+            now, key, worker = heapq.heappop(running)
+            self.arrivals[key][worker] = now
+            self.given[worker] -= 1
+            heapq.heappush(self.slots, (self.given[worker], worker))
+            for later in dependents[key]:
+                missing[later] -= 1
+                if not missing[later]:
+                    heapq.heappush(ready, (rank[later], later))
+        return now
+
+    def _end(self, key, worker, now):
+        sent = self.scheduler_free = max(self.scheduler_free, now) + self.costs.scheduling
+        needed, fetched = [self.arrivals[one] for one in sorted(self.tasks[key].dependencies)], {}
+        for arrivals in needed:
+            if worker not in arrivals:
+                peer = self.random.choice([other for other, arrived in arrivals.items() if arrived <= sent])
+                arrivals[worker] = fetched[peer] = fetched.get(peer) or max(
+                    self._busy(one, sent) for one in (peer, worker)
+                )
+        start = max(sent, self.thread_free[worker], *(arrivals[worker] for arrivals in needed))
+        self.thread_free[worker] = start + self.seconds[key]
+        return self.thread_free[worker]
+
+    def _busy(self, worker, now):
+        core = worker % self.cores
+        self.core_free[core] = max(self.core_free[core], now) + self.costs.transfer
+        return self.core_free[core]
