@@ -23,7 +23,8 @@ from boundreg_dask.parallel.workers import Workers, job, progress_bar
 from boundreg_dask.storage.guard import check_guards
 
 log = logging.getLogger(__name__)
-POLL = 1.0  # seconds
+POLL, LONGEST_POLL = 1.0, 5.0  # seconds
+MAX_WATCHED = 1000  # tasks whose ends the client hears of, for the progress bar
 USABLE_MEMORY = 0.7  # dask pauses a worker at 0.8 of its limit
 _GONE = "The scheduler has gone. Start it, and run the same command again to go on."
 
@@ -42,7 +43,8 @@ def connect(scheduler: Any) -> Iterator[distributed.Client | None]:
             with suppress(ValueError):
                 client = distributed.Client.current()
         elif not isinstance(scheduler, distributed.Client):
-            client = stack.enter_context(_new_client(str(scheduler)))
+            with dask.config.set({"distributed.client.scheduler-info-interval": "1h"}):  # we ask when we need it
+                client = stack.enter_context(_new_client(str(scheduler)))
         try:
             yield client
         except Exception:
@@ -137,10 +139,11 @@ class Cluster(Workers):
 
     def _watch(self, futures: list[distributed.Future], bar: Any = None) -> None:
         """Return when all have finished. Dask itself would wait for ever on a cluster that is empty or stuck."""
-        pending, deadline = futures, time.monotonic() + patience()
+        pending, deadline, poll = futures, time.monotonic() + patience(), POLL
         while pending:
             with suppress(TimeoutError, CancelledError):
-                pending[-1].exception(timeout=POLL)
+                pending[-1].exception(timeout=poll)
+            poll = min(1.25 * poll, LONGEST_POLL)
             check_guards()
             before, pending = len(pending), [future for future in pending if future.status != "finished"]
             for future in pending:
@@ -179,14 +182,20 @@ class Cluster(Workers):
             raise
 
     def _get(self, tasks: dict[Any, Any], keys: list[Any], counted: set[Any], bar: Any, retries: int) -> Sequence[Any]:
-        watched = [*counted.difference(keys), *keys]
-        futures = send(self.client, tasks, watched, retries)
+        futures = send(self.client, tasks, watched(keys, counted), retries)
+        bar.total = len(futures)
         try:
             self._watch(futures, bar)
             return self.client.gather(futures[-len(keys) :])
         finally:
             for future in futures:  # not cancelled: the scheduler fails to cancel futures that depend on each other
                 future.release()
+
+
+def watched(keys: list[Any], counted: set[Any]) -> list[Any]:
+    """An even sample of the counted tasks, and then those that are wanted."""
+    others = sorted(counted.difference(keys))
+    return [*others[:: len(others) // MAX_WATCHED + 1], *keys]
 
 
 def send(client: distributed.Client, tasks: dict[Any, Any], keys: list[Any], retries: int = 0) -> list[Any]:

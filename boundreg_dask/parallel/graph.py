@@ -16,6 +16,16 @@ from boundreg_dask.version import code_version, require_version
 RETRIES = 2  # for tasks that do no harm if they run twice
 
 
+class _QueuedTask(Task):
+    """It waits on the scheduler for whichever worker is free next, as dask's own reads of files do.
+
+    Otherwise dask weighs every worker that holds the model, and piles tasks up on those few that hold it so far.
+    """
+
+    __slots__ = ()
+    data_producer = True
+
+
 class Graph:
     def __init__(self) -> None:
         self.tasks: dict[Any, Any] = {}
@@ -27,7 +37,9 @@ class Graph:
         """A task. An argument may be another task, `together` some, or a `Delayed`; dask looks into no other."""
         key = self._key(funcname(function).strip("_"))
         given = {name: self.argument(one) for name, one in arguments.items()}
-        self.tasks[key] = Task(key, checked_call, code_version(), function, **given)
+        task = self.tasks[key] = _QueuedTask(key, checked_call, code_version(), function, **given)
+        if not all(self._token in needed for needed in task.dependencies):  # it should go to the chunks of an array
+            self.tasks[key] = Task(key, task.func, *task.args, **given)
         if counted:
             self.counted.append(key)
         return TaskRef(key)
@@ -66,10 +78,10 @@ def inline(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def after(tasks: Iterable[TaskRef], value: Any) -> Any:
     """An argument that is `value`, and makes its task wait for others."""
-    return inline(_first, value, together(distinct(tasks)))
+    return inline(_first, value, *distinct(tasks))
 
 
-def _first(value: Any, _: Any) -> Any:
+def _first(value: Any, *_: Any) -> Any:
     return value
 
 
