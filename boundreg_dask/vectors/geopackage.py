@@ -12,6 +12,7 @@ from upath import UPath
 from boundreg_dask.storage.cog import RECORD_TAG
 from boundreg_dask.storage.paths import drafting
 from boundreg_dask.vectors.ogr_paths import to_write
+from boundreg_dask.vectors.styles import add_styles, result_rules
 
 Table = dict[str, np.ndarray]  # columns, of which one is "geometry"
 Tables = dict[str, Table]
@@ -43,14 +44,14 @@ def write_geopackage(path: UPath, batches: Iterable[Tables], crs: str | None, re
 
     warnings.filterwarnings("ignore", message="'crs' was not provided")  # the scene's own note says so
     with drafting(path) as whole, to_write(whole) as draft:
-        begun: set[str] = set()
+        begun: dict[str, list[str]] = {}  # each layer's fields
         for layer, table in _gathered(batches):
             shapes = shapely.to_wkb(table.pop("geometry"))
             options: dict[str, Any] = {"layer": layer, "geometry_type": GEOMETRY_TYPES[layer], "crs": crs}
             options["append"] = layer in begun
             if not begun:  # older GDAL warns about any version after 1.3
                 options |= {"layer_metadata": {RECORD_TAG: json.dumps(record)}, "dataset_options": {"VERSION": "1.3"}}
-            begun.add(layer)
+            begun[layer] = list(table)
             try:
                 pyogrio.raw.write(str(draft), shapes, list(table.values()), list(table), driver="GPKG", **options)
             except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
@@ -59,3 +60,4 @@ def write_geopackage(path: UPath, batches: Iterable[Tables], crs: str | None, re
         for layer in begun:
             if not pyogrio.read_info(draft, layer=layer)["capabilities"]["fast_spatial_filter"]:
                 raise OSError(f"{path} could not be written whole. Is the disk full?")
+        add_styles(draft, {layer: result_rules(layer, fields, record) for layer, fields in begun.items()})
