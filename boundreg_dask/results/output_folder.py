@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 from upath import UPath
 
 from boundreg_dask.errors import InputError
+from boundreg_dask.parallel.copying import copy_ahead, copy_rest, remove_keys, run_leased
+from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.results.records import is_only_result, is_result
 from boundreg_dask.storage.locks import Lease, empty, locked
 from boundreg_dask.storage.paths import DRAFT_PREFIX, check_writable, is_local, move, remove, write_whole
@@ -20,7 +22,10 @@ log = logging.getLogger(__name__)
 UNFINISHED = ".unfinished"
 RASTERS = ("score", "ridges", "radius", "mask")
 _RASTER_FILES = [name + suffix for suffix in (".blocks", ".tif", ".vrt") for name in RASTERS]
-PARTS = {"lines.gpkg": ("lines.parquet", "nodes.parquet"), "regions.gpkg": ("regions.parquet",)}  # with --blocks
+PARTS = {  # with --blocks
+    "lines.gpkg": ("lines.parquet", "nodes.parquet", "gaps.parquet"),
+    "regions.gpkg": ("regions.parquet",),
+}
 _FOLDERS = (".zarr", ".blocks", ".parquet")
 RESULTS = ("scores.zarr", *_RASTER_FILES, *chain(*PARTS.values()), "lines.gpkg", "regions.gpkg", "report.html")
 _SIDECARS = (".aux.xml", ".ovr", ".msk", "-wal", "-shm", "-journal")
@@ -108,33 +113,58 @@ class Workspace:
         _check_replaceable([path for path in earlier if path.suffix not in unsure])
         return earlier
 
-    def publish(self) -> None:
-        """Replace any earlier results with the staged ones. If this is cut short, it can be called again."""
+    def ready(self) -> list[UPath]:
+        """The staged results, each before any that points to it."""
+        return present(self.staged, [name for name in RESULTS if name in self.order.names])
+
+    def make_way(self) -> None:
+        """Take away any earlier results."""
         if self.lease:
             self.lease.confirm()
         destination = self.order.destination
-        staged = present(self.staged, [name for name in RESULTS if name in self.order.names])
         if self.reached("cleared"):
-            files = [path.name for path in staged if path.suffix not in _FOLDERS]
-            _check_replaceable(present(destination, files))
-        else:
-            self._clear(self.check_way())
-        for path in staged:
-            move(path, destination / path.name)
-        for part in self.folder.iterdir():
-            if part.suffix != ".mark":
-                remove(part)
-
-    def _clear(self, earlier: list[UPath]) -> None:
+            _check_replaceable(present(destination, [one.name for one in self.ready() if one.suffix not in _FOLDERS]))
+            return
+        earlier = self.check_way()
         self.mark("replacing")
-        sidecars = present(self.order.destination, [path.name + suffix for path in earlier for suffix in _SIDECARS])
+        sidecars = present(destination, [path.name + suffix for path in earlier for suffix in _SIDECARS])
         for old in sidecars + earlier:
             if is_local(old):  # a rename, so that nothing half-deleted keeps a result's name
                 move(old, self.folder / "replaced" / uuid.uuid4().hex)
             else:
-                remove(old / "zarr.json")
-                remove(old)
+                remove_keys(old)
         self.mark("cleared")
+
+    def deliver(self) -> None:
+        """Replace any earlier results with the staged ones. If this is cut short, it can be called again."""
+        self.make_way()
+        for path in self.ready():
+            (move if is_local(path) else copy_rest)(path, self.order.destination / path.name)
+
+    def tidy(self) -> None:
+        for part in self.folder.iterdir():
+            if part.suffix != ".mark":
+                remove(part)
+
+    def publish(self) -> None:
+        self.deliver()
+        self.tidy()
+
+
+def publish_all(spaces: Sequence[Workspace], workers: Workers) -> None:
+    """Publish, leaving to the workers all that grows with the scenes.
+
+    Each step has a graph of its own: if a worker is lost, dask may run again what other tasks depend on.
+    """
+    if lease := spaces[0].lease:
+        run_leased([space.make_way for space in spaces], lease, workers)
+        pairs = [(path, space.order.destination / path.name) for space in spaces for path in space.ready()]
+        copy_ahead([pair for pair in pairs if pair[0].suffix in _FOLDERS], lease, workers)
+        run_leased([space.deliver for space in spaces], lease, workers)
+    else:  # only renames, and only this process holds the lock
+        for space in spaces:
+            space.deliver()
+    run_leased([space.tidy for space in spaces], lease, workers)
 
 
 def _listing(folder: UPath) -> set[str]:

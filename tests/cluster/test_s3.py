@@ -1,17 +1,23 @@
 """Input, stores and output on a real S3 server on loopback."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
 import zipfile
+from itertools import count
 
 import fsspec
 import pytest
 import rasterio.shutil
 
 from boundreg_dask import open_image
+from boundreg_dask.parallel import copying
+from boundreg_dask.parallel.cluster import Cluster
+from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.pipeline import scoring
+from boundreg_dask.results.output_folder import Order, output_folder, publish_all
 from boundreg_dask.storage import locks
 from boundreg_dask.storage.paths import locate
 from boundreg_dask.storage.s3 import LiteralS3
@@ -42,6 +48,14 @@ def s3(ortho, model, server):
         LiteralS3.clear_instance_cache()
 
 
+@pytest.fixture(scope="module")
+def cluster(s3, tmp_path_factory):
+    """Its worker signs with a key of its own, which tells its requests from the client's."""
+    with Processes(tmp_path_factory.mktemp("cluster")) as started:
+        started.add_workers(1, env=os.environ | {"AWS_ACCESS_KEY_ID": "worker"})
+        yield started
+
+
 def fetched(s3, name, folder):
     s3.get(f"county/{name}/", str(folder / name), recursive=True)
     assert not any(SECRET.encode() in path.read_bytes() for path in (folder / name).rglob("*") if path.is_file())
@@ -51,11 +65,9 @@ def fetched(s3, name, folder):
 RUN = "run", "s3://county/images/ortho.tif", "-m", "s3://county/small.boundreg"
 
 
-def test_a_cluster_runs_from_s3_to_s3(s3, local_results, countryside, tmp_path):
-    with Processes(tmp_path) as cluster:
-        cluster.add_workers(1)
-        said = succeed(*RUN, "-o", "s3://county/out", "--scheduler", cluster.file, "--tile-size", 400).stderr
-    assert SECRET not in said + (tmp_path / "log").read_text()
+def test_a_cluster_runs_from_s3_to_s3(s3, cluster, local_results, countryside, tmp_path):
+    said = succeed(*RUN, "-o", "s3://county/out", "--scheduler", cluster.file, "--tile-size", 400).stderr
+    assert SECRET not in said + (cluster.folder / "log").read_text()
     assert not differences(local_results, contents(fetched(s3, "out", tmp_path)))
     assert len(s3.ls("county/out")) == 5
     assert "--overwrite" in refusal(*RUN, "-o", "s3://county/out")
@@ -65,6 +77,78 @@ def test_a_cluster_runs_from_s3_to_s3(s3, local_results, countryside, tmp_path):
         printed("evaluate", "s3://county/out", write_vectors(tmp_path / "a.gpkg", countryside.roads))["centerline"]
         > 0.95
     )
+
+
+def made_up_results(edition, chunks):
+    head = json.dumps({"attributes": {"boundreg": {"edition": edition}}})
+    texts = {"scores.zarr/zarr.json": head, "report.html": f"{edition} boundreg-dask</title>"}
+    texts |= {f"scores.zarr/score/c/{number}": edition for number in range(chunks)}
+    return {key: text.encode() for key, text in texts.items()}
+
+
+def published(s3, name):
+    keys = [key for key in s3.find(f"county/{name}") if ".unfinished" not in key]
+    return {key.removeprefix(f"county/{name}/"): s3.cat_file(key) for key in keys}
+
+
+def publish(s3, name, results, workers, when_built=list):
+    root = locate(f"s3://county/{name}")
+    with output_folder(root, [Order(root, ["scores.zarr", "report.html"], "an image")], {}, True) as (space,):
+        if not space.is_built():
+            s3.pipe({f"{space.staged.path}/{key}": content for key, content in results.items()})
+            space.mark_built()
+        when_built()
+        publish_all([space], workers)
+
+
+def test_publishing_costs_the_client_the_same_for_any_scene(s3, server, cluster, monkeypatch):
+    monkeypatch.setattr(Cluster, "threads", 3)
+    made = []
+    for chunks in (2, 20):
+        s3.pipe({f"county/cost{chunks}/{key}": text for key, text in made_up_results("old", chunks + 1).items()})
+        results = made_up_results("new", chunks)
+        publish(s3, f"cost{chunks}", results, Cluster(cluster.client), (server / "requests").unlink)
+        lines = [line.split() for line in (server / "requests").read_text().splitlines()]
+        made.append([path for path, key, _ in lines if key != "worker" and not path.endswith("/lock")])
+        assert published(s3, f"cost{chunks}") == results
+        assert not s3.find(f"county/cost{chunks}/.unfinished")
+    assert abs(len(made[1]) - len(made[0])) <= 3  # the lease is renewed by the clock
+    assert not [path for path in made[1] if "/c/" in path]
+
+
+def test_publishing_that_is_cut_short_mixes_nothing_and_can_be_finished(s3, monkeypatch):
+    old, new, real = made_up_results("old", 3), made_up_results("new", 3), copying.check_guards
+    monkeypatch.setattr(copying, "_BATCH", 2)
+    s3.pipe({f"county/cut/{key}": content for key, content in old.items()})
+
+    def cut():
+        if next(steps) == last:
+            raise ConnectionError
+        real()
+
+    monkeypatch.setattr(copying, "check_guards", cut)
+    chunks, seen = {key: text for key, text in new.items() if "/c/" in key}, []
+    for last in (1, 2, 1, 3):  # noqa: B007  (amid the deleting, after it, amid the copying, and before the last file)
+        steps = count()
+        with pytest.raises(ConnectionError):
+            publish(s3, "cut", new, Workers())
+        seen.append(published(s3, "cut"))
+    assert seen[0].items() < old.items() and "scores.zarr/zarr.json" not in seen[0]
+    assert {} == seen[1] != seen[2] and seen[2].items() < chunks.items()
+    assert new.keys() - seen[3].keys() == {"report.html"}
+    monkeypatch.setattr(copying, "check_guards", real)
+    publish(s3, "cut", new, Workers())
+    assert published(s3, "cut") == new
+
+
+def test_a_worker_copies_nothing_once_another_job_has_taken_over(s3, cluster):
+    s3.pipe_file("county/late/staged/chunk", b"old")
+    source, target = locate("s3://county/late/staged"), locate("s3://county/late/out")
+    with locks.locked(source.parent, "") as earlier:
+        pass
+    with locks.locked(source.parent, ""), pytest.raises(locks.LockLost):
+        copying.copy_ahead([(source, target)], earlier, Cluster(cluster.client))
+    assert not s3.find(target.path)
 
 
 def test_stores_folders_and_vrts_on_s3(s3, ortho, model, local_results, tmp_path):
@@ -145,18 +229,16 @@ def test_a_name_that_looks_like_a_pattern_touches_no_other_key(s3, small, model)
     assert not s3.find("county/.a[1].zarr.unfinished")
 
 
-def test_a_replaced_image_is_read_anew_here_and_on_a_cluster(s3, small, countryside, model, tmp_path):
+def test_a_replaced_image_is_read_anew_here_and_on_a_cluster(cluster, small, countryside, model, tmp_path):
     def length(*where):
         succeed("run", "s3://county/changing.tif", "-m", model, "-o", tmp_path / "out", "--overwrite", *where)
         return read_lines(tmp_path / "out").length.sum()
 
-    with Processes(tmp_path) as cluster:
-        cluster.add_workers(1)
-        places = ("--workers", 1), ("--scheduler", cluster.file)
-        small("changing.tif", countryside.pixels[:, :300, :300])
-        assert all(length(*where) > 200 for where in places)
-        small("changing.tif", paint([], (300, 300)))
-        assert [length(*where) for where in places] == [0, 0]
+    places = ("--workers", 1), ("--scheduler", cluster.file)
+    small("changing.tif", countryside.pixels[:, :300, :300])
+    assert all(length(*where) > 200 for where in places)
+    small("changing.tif", paint([], (300, 300)))
+    assert [length(*where) for where in places] == [0, 0]
 
 
 @pytest.fixture
