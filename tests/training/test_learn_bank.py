@@ -47,18 +47,39 @@ def test_a_bank_learns_in_python_from_one_place_and_a_teacher(places):
     assert described["training"]["bank"] == {"size": "small", "batches": 5, "taught": True, "places": 1, "left_out": 0}
 
 
+def test_a_bank_for_boundaries_is_taught_outlines_and_interiors(places, tmp_path, monkeypatch):
+    from boundreg_dask.training.bank import descent
+
+    batches, loss = [], descent._loss
+    monkeypatch.setattr(descent, "_loss", lambda *given: batches.append(given[1]) or loss(*given))
+    monkeypatch.setattr("boundreg_dask.training.bank.network.Network.start_from_imagenet", lambda _: None)
+    monkeypatch.setattr("boundreg_dask.training.bank.learning._RANGE_BATCHES", 1)
+    numbers = np.pad(np.ones((200, 240), np.uint8).cumsum(axis=1) // 81 + 1, ((60, 60), (40, 40))).astype(np.uint8)
+    image = write_raster(tmp_path / "farm.tif", np.stack([60 + 40 * numbers] * 3))
+    changes = [f"--set={name}={value}" for name, value in (FEW_TREES | {"task": "boundaries", "trees": 5}).items()]
+    labels, model = write_raster(tmp_path / "numbers.tif", numbers), tmp_path / "m.boundreg"
+    succeed("learn-bank", image, labels, "--batches", 5, *changes, "--workers", 1, "-o", model)
+    about = printed("info", model)
+    assert (about["task"], about["training"]["settings"]["normalise"]) == ("boundaries", True)
+    distances = np.concatenate([batch.distances for batch in batches])
+    agreed, inside = np.concatenate([batch.outlines for batch in batches]).swapaxes(0, 1)
+    assert agreed[distances < 1].mean() > 0.8 > 0.02 > agreed[distances > 8].mean()
+    assert 0.3 < inside.mean() < 0.9
+
+
 def test_freezing_keeps_what_the_network_says(places):
     import torch
 
     from boundreg_dask.autocontext.deep_bank import PER_LOG_ODDS, ZERO
     from boundreg_dask.training.bank.descent import as_input
+    from boundreg_dask.training.bank.designs import LARGE, SMALL, WIDE
     from boundreg_dask.training.bank.freezing import freeze
     from boundreg_dask.training.bank.network import Network
 
     torch.manual_seed(0)
     images = np.random.default_rng(0).integers(60, 160, (2, 3, 64, 64), np.uint8)
-    for size in ("small", "large"):
-        network = Network(3, size)
+    for design in (SMALL, LARGE, WIDE):
+        network = Network(3, design)
         for _ in range(30):  # for batch norm's running means
             network(as_input(images))
         bank = freeze(network, [as_input(images)])

@@ -1,6 +1,7 @@
 """Gradient descent on a network, with one cycle of the learning rate."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,9 @@ from boundreg_dask.filters.normalisation import DEVIATION, MIDDLE
 from boundreg_dask.training.bank.crops import Batch, Crops
 from boundreg_dask.training.bank.network import Network
 
-BATCH = 6
 _LINE, _NEAR = (1.5, 4.5), (6.0, 10.0)  # base pixels from a line, over which each target falls from 1 to 0
 _TEACHERS_SHARE = 0.5
+_GENTLE = 0.1  # of the learning rate
 
 
 def as_input(images: np.ndarray) -> Tensor:
@@ -23,13 +24,16 @@ def as_input(images: np.ndarray) -> Tensor:
     return (levels.float() - MIDDLE) / DEVIATION
 
 
-def descend(
-    network: Network, crops: Crops, batches: int, rate: float, teacher: DeepBank | None, tick: Callable[[], Any]
-) -> None:
+def descend(network: Network, crops: Crops, batches: int, teacher: DeepBank | None, tick: Callable[[], Any]) -> None:
     network.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    rate, gentle = network.design.rate, {one for unit in network.gentle_units() for one in unit.eval().parameters()}
     groups = [
-        {"params": [one for one in network.parameters() if one.ndim > 1], "weight_decay": 0.05},
-        {"params": [one for one in network.parameters() if one.ndim == 1], "weight_decay": 0.0},
+        {
+            "params": [one for one in network.parameters() if (one.ndim > 1, one in gentle) == (decays, slow)],
+            "weight_decay": 0.05 if decays else 0.0,
+            "lr": rate * _GENTLE if slow else rate,
+        }
+        for decays, slow in product((True, False), repeat=2)
     ]
     optimiser = torch.optim.AdamW(groups, rate, betas=(0.9, 0.99), fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(
@@ -38,7 +42,7 @@ def descend(
     # Where the processor lacks bfloat16, PyTorch imitates it, which is far slower than float32.
     halved = torch.ops.mkldnn._is_mkldnn_bf16_supported()
     for _ in range(batches):
-        batch = crops.batch(BATCH)
+        batch = crops.batch()
         with torch.autocast("cpu", torch.bfloat16, enabled=halved):
             responses = network(as_input(batch.images))
         optimiser.zero_grad()
@@ -54,6 +58,9 @@ def _loss(responses: Tensor, batch: Batch, teacher: DeepBank | None) -> Tensor:
     targets = torch.cat([((far - distance) / (far - near)).clamp(0, 1) for near, far in (_LINE, _NEAR)], dim=1)
     beside = targets[:, 1:] * labelled
     turning = ((responses[:, 2:] - _directions(distance)).square() * beside).sum() / (beside.sum() + 100)
+    if batch.outlines.size:  # all of a region counts as near its outline, which is how the trees learn of class 0
+        agreed, inside = torch.from_numpy(batch.outlines).split(1, dim=1)
+        targets = torch.cat([agreed, torch.maximum(targets[:, 1:], inside)], dim=1)
     if teacher:
         taught = torch.sigmoid((torch.from_numpy(teacher.respond(batch.images))[:, :2].float() - ZERO) / PER_LOG_ODDS)
         targets = torch.lerp(taught, targets, labelled * (1 - _TEACHERS_SHARE))

@@ -12,13 +12,14 @@ from boundreg_dask.autocontext.stored import deep_of, deep_parts
 from boundreg_dask.parallel.workers import Workers, progress_bar
 from boundreg_dask.storage.paths import write_whole
 from boundreg_dask.training.bank.crops import Crops, load_place
-from boundreg_dask.training.bank.descent import BATCH, as_input, descend
+from boundreg_dask.training.bank.descent import as_input, descend
+from boundreg_dask.training.bank.designs import Design
 from boundreg_dask.training.bank.freezing import freeze
-from boundreg_dask.training.bank.network import Network, Size
+from boundreg_dask.training.bank.network import Network
 from boundreg_dask.training.checkpoints import checkpointed
 from boundreg_dask.training.data.examples import Tile
+from boundreg_dask.training.settings import Settings
 
-_RATES = {"small": 4e-3, "large": 1e-3}
 _RANGE_BATCHES = 16
 
 
@@ -30,25 +31,32 @@ class Sitting(NamedTuple):
 
 
 def learn_banks(
-    sittings: Sequence[Sitting], size: Size, bands: int, light_bands: int, seed: int, folder: UPath, workers: Workers
+    sittings: Sequence[Sitting],
+    design: Design,
+    settings: Settings,
+    bands: int,
+    light_bands: int,
+    folder: UPath,
+    workers: Workers,
 ) -> list[DeepBank]:
     """The bank after each sitting, of one network that goes on learning. PyTorch runs in this process alone."""
     if workers.client is None:
         torch.set_num_threads(workers.threads)
-    torch.manual_seed(seed)
-    network, banks = Network(bands, size), []
-    if size == "large":
+    torch.manual_seed(settings.seed)
+    network, banks = Network(bands, design), []
+    if design.imagenet:
         network.start_from_imagenet()
     for number, sitting in enumerate(sittings):
         weights = folder / f"sitting{number}.pt"
 
         def sit(sitting: Sitting = sitting, weights: UPath = weights, number: int = number) -> dict[str, Any]:
-            crops = Crops([load_place(tiles) for tiles in sitting.places], light_bands, seed + number)
+            places = [load_place(tiles, settings) for tiles in sitting.places]
+            crops = Crops(places, design, settings, light_bands, settings.seed + number)
             with progress_bar(sitting.batches, sitting.name, workers.progress) as bar:
-                descend(network, crops, sitting.batches, _RATES[size], sitting.teacher, bar.update)
+                descend(network, crops, sitting.batches, sitting.teacher, bar.update)
             torch.save(network.state_dict(), content := io.BytesIO())
             write_whole(weights, content.getvalue())
-            return deep_parts(freeze(network, (as_input(crops.batch(BATCH).images) for _ in range(_RANGE_BATCHES))))
+            return deep_parts(freeze(network, (as_input(crops.batch().images) for _ in range(_RANGE_BATCHES))))
 
         bank = deep_of(checkpointed(folder / f"sitting{number}.zip", sit))
         assert bank is not None

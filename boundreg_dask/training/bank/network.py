@@ -7,13 +7,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from boundreg_dask.autocontext.deep_bank import DEEP_NAMES
+from boundreg_dask.training.bank.designs import Design
 
 IMAGENET = "timm/resnet18.tv_in1k"  # on huggingface.co
 IMAGENET_ORIGIN = "the bank's first layers began as torchvision's ResNet-18, trained on ImageNet"
 IMAGENET_TERMS = "ResNet-18 weights: BSD-3-Clause, from ImageNet images offered for non-commercial research"
-Size = Literal["small", "large"]
-_WIDTHS = {"small": (32, 64, 128), "large": (64, 128, 256)}  # channels at 4, 8 and 16 base pixels
-_DECODER_WIDTHS = 32, 64
+_HALVING = torch.tensor([-1, 5, 5, -1]) / 8
+_TO_IMAGENET = 0.65  # our deviation of 38 bytes, in those that ResNet learned with
 
 
 class Step(NamedTuple):
@@ -25,26 +25,26 @@ class Step(NamedTuple):
 
 
 class Network(nn.Module):
-    """A list of steps, so that learning and freezing walk the same graph. A large one has ResNet-18's first layers."""
+    """A list of steps, so that learning and freezing walk the same graph."""
 
-    def __init__(self, bands: int, size: Size) -> None:
+    def __init__(self, bands: int, design: Design) -> None:
         super().__init__()
         self.steps: list[Step] = []
         self.channels, self.units = [bands], nn.ModuleDict()
         self.resnet_names: dict[int, tuple[str, str]] = {}  # of each convolution and its batch norm
         self.fixed = 0  # so many steps at the start are not learned
-        widths = _WIDTHS[size]
-        if size == "large":
-            latest = self._convolve(0, widths[0], side=7, stride=2, names=("conv1", "bn1"))
-            latest = self._append(Step("pool", (latest,)))
+        self.design, widths, skips = design, design.widths, []
+        if design.imagenet:
+            image = self._halve() if design.halved else 0
+            stem = self._convolve(image, widths[0], side=7, stride=2, names=("conv1", "bn1"))
+            latest, skips = self._append(Step("pool", (stem,))), [stem] if design.halved else []
         else:
             latest = self._convolve(self._convolve(0, 16, side=4, stride=2), widths[0], stride=2)
-        skips = []
-        for level, width in enumerate(widths, 1):
-            for block in range(2):
+        for level, (width, blocks) in enumerate(zip(widths, design.blocks, strict=True), 1):
+            for block in range(blocks):
                 latest = self._residual(latest, width, f"layer{level}.{block}")
             skips.append(latest)
-        for skip, width in reversed(list(zip(skips, _DECODER_WIDTHS, strict=False))):
+        for skip, width in reversed(list(zip(skips, design.decoder, strict=False))):
             narrowed = self._convolve(latest, self.channels[skip], side=1, rectified=False)
             joined = self._append(Step("add", (self._append(Step("double", (narrowed,))), skip)))
             latest = self._convolve(joined, width)
@@ -73,6 +73,15 @@ class Network(nn.Module):
             self.resnet_names[number] = names
         return number
 
+    def _halve(self) -> int:
+        """Resampling as a convolution, so that a bank needs no other kind of layer."""
+        bands = self.channels[0]
+        convolution = nn.Conv2d(bands, bands, 4, 2, 1).requires_grad_(False)
+        convolution.weight.copy_(_TO_IMAGENET * torch.eye(bands)[..., None, None] * torch.outer(_HALVING, _HALVING))
+        convolution.bias.zero_()  # type: ignore[union-attr]
+        self.units[str(number := self._append(Step("convolve", (0,))))] = nn.Sequential(convolution)
+        return number
+
     def _residual(self, read: int, width: int, name: str) -> int:
         stride = width // self.channels[read]
         path = self._convolve(read, width, stride=stride, names=(f"{name}.conv1", f"{name}.bn1"))
@@ -83,7 +92,7 @@ class Network(nn.Module):
         return self._append(Step("add", (path, read), rectified=True))
 
     def start_from_imagenet(self) -> None:
-        """For a large network. Its first layer then stays as it is, which spares the dearest gradient."""
+        """Its first layer then stays as it is, which spares the dearest gradient."""
         from huggingface_hub import hf_hub_download
         from safetensors.torch import load_file
 
@@ -93,7 +102,11 @@ class Network(nn.Module):
         for number, names in self.resnet_names.items():
             for module, name in zip(self.units[str(number)].children(), names, strict=True):
                 module.load_state_dict({key: weights[f"{name}.{key}"] for key in module.state_dict()})
-        self.fixed = 2 if bands == 3 else 0
+        self.fixed = min(self.resnet_names) + 1 if bands == 3 else 0
+
+    def gentle_units(self) -> list[nn.Module]:
+        """Those that learn slowly and keep their statistics: a few wide crops say less of these than ImageNet did."""
+        return [self.units[str(number)] for number in self.resnet_names] if self.design.halved else []
 
     def activations(self, images: Tensor) -> list[Tensor]:
         """The images, in deviations from their local mean, and the result of every step."""
