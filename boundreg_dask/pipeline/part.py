@@ -7,26 +7,21 @@ as the whole image, and what they yield is cut to it last.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count, islice
 
-import numpy as np
 import shapely
 
 from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.crests.surface import BLOCK, score_window
 from boundreg_dask.geometry.area import Area
-from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window
-from boundreg_dask.network.joining import Edge, End, join_pieces
 from boundreg_dask.results.output_folder import RASTERS
 from boundreg_dask.tracer.tracing import tracing_window
 
 REGION_REACH = 512  # base pixels beyond a part within which a region is seen whole
 _POINT = Window(0, 0, 0, 0)
-_BATCH = 5000
 _INSET = 1e-6  # base pixels; a junction on the very rim would otherwise keep the degree of the lines that it lost
 
 
@@ -70,12 +65,6 @@ class Part:
         """Where lines are kept."""
         return Area() if self.confined else self.area.grown(-_INSET)
 
-    def cut(self, edges: Iterator[Edge], base: Grid) -> Iterator[Edge]:
-        """What lies in the area. A line that leaves it ends there, at a node of its own."""
-        if self.kept.geometry is None:
-            return edges
-        return join_pieces(_pieces_in(self.kept, edges, base))  # a ring may be cut beside its node
-
 
 WHOLE = Part(Area(), Area())
 
@@ -89,24 +78,3 @@ def _blocks_in(area: Area, extent: Window) -> list[Window]:
     """The whole blocks that an area touches."""
     bounds = area.bounds(extent)
     return [block for block in bounds.scale(1 / BLOCK).scale(BLOCK).tiles(BLOCK) if area.touches(block)]
-
-
-def _pieces_in(area: Area, edges: Iterator[Edge], base: Grid) -> Iterator[list[Edge]]:
-    new_ends = (End(key, 1) for key in count(-1, -1))  # no pixel has such a key
-    shapely.prepare(area.geometry)
-    while batch := list(islice(edges, _BATCH)):
-        lines = np.array([shapely.linestrings(edge.points) for edge in batch])
-        inside, touching = shapely.covers(area.geometry, lines), shapely.intersects(area.geometry, lines)
-        for index in np.flatnonzero(touching):
-            yield [batch[index]] if inside[index] else _cut(batch[index], area, base, new_ends)
-
-
-def _cut(edge: Edge, area: Area, base: Grid, new_ends: Iterator[End]) -> list[Edge]:
-    whole = np.array([shapely.linestrings(edge.points)])
-    pieces, own_ends = area.cut(whole), {tuple(edge.points[0]): edge.start, tuple(edge.points[-1]): edge.end}
-    cut = []
-    for piece, share in zip(pieces, base.lengths(pieces) / base.lengths(whole), strict=True):
-        points = shapely.get_coordinates(piece)
-        start, end = (own_ends.get(tuple(point)) or next(new_ends) for point in points[[0, -1]])
-        cut.append(edge._replace(points=points, start=start, end=end, length=edge.length * float(share)))
-    return cut

@@ -11,6 +11,7 @@ import xarray
 
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid
+from boundreg_dask.network.cutting import cut_edges
 from boundreg_dask.network.joining import Edge, End
 from boundreg_dask.pipeline import scene_run
 from boundreg_dask.pipeline.part import Part
@@ -75,7 +76,7 @@ def test_a_ring_and_a_junction_on_the_rim_are_cut_cleanly():
     ring = Edge(np.array([[5, 0], [5, 20], [15, 20], [15, 0], [5, 0]], float), End(1, 2), End(1, 2), 60, 1)
     arms = [Edge(np.array([[x, 5], [30, 10]], float), End(x, 1), End(2, 3), 1, 1) for x in (25, 35)]
     part = Part(Area(shapely.box(-9, -9, 50, 10)), Area())
-    first, *others = part.cut(iter([ring, *arms]), Grid((50, 50)))
+    first, *others = cut_edges(iter([ring, *arms]), part.kept, Grid((50, 50)))
     assert shapely.hausdorff_distance(line(*first.points), line((5, 10), (5, 0), (15, 0), (15, 10))) < 1e-3
     assert first.length == pytest.approx(30)
     assert [end.degree for edge in (first, *others) for end in (edge.start, edge.end)] == [1] * 6
