@@ -104,6 +104,6 @@ def test_rounds_of_trees_on_their_own_features_add_up():
 
 
 def test_basins_merge_by_the_mean_of_their_whole_border():
-    rows = np.array([[0, 1, 0.5, 10], [1, 2, 1, 10], [0, 2, 9, 10], [2, 3, 9, 10]])
-    assert merge_basins(rows, np.full(4, 100), 0.3).tolist() == [0, 0, 1, 2]
-    assert merge_basins(rows, np.array([100, 100, 100, 5]), 0.3, smallest=20).tolist() == [0, 0, 1, 1]
+    rows = np.array([[1, 2, 0.5, 10], [2, 3, 1, 10], [1, 3, 9, 10], [3, 4, 9, 10]])
+    assert merge_basins(rows, np.full(5, 100), 0.3)[0].tolist() == [0, 1, 1, 2, 3]
+    assert merge_basins(rows, np.array([0, 100, 100, 100, 5]), 0.3, smallest=20)[0].tolist() == [0, 1, 1, 2, 2]

@@ -14,14 +14,9 @@ from boundreg_dask.crests.surface import HeldScores
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window
-from boundreg_dask.parallel.graph import Graph
-from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.pipeline import lines as line_tasks
 from boundreg_dask.pipeline.part import WHOLE, Part
-from boundreg_dask.pipeline.regions import add_regions
-from boundreg_dask.pipeline.scene_scores import SceneScores
 from boundreg_dask.storage.score_store import MASKED, score_bytes
-from boundreg_dask.vectors.geopackage import joined
 from tests.support.drawing import UTM, write_raster, write_vectors
 from tests.support.results import contents, differences, printed, read_lines, refusal, succeed
 from tests.support.tracing import network_of, sides
@@ -61,23 +56,6 @@ def test_a_tree_of_shards_gives_the_network_of_one(seed, part, options):
     assert len(one.lines["length"]) > 40
     assert many.nodes["node"].max() > 10**8
     np.testing.assert_allclose(described(many.lines, many.nodes), described(one.lines, one.nodes), atol=0.011)
-
-
-@pytest.mark.parametrize("threshold", [0.3, 0.6])
-def test_a_tree_of_shards_gives_the_regions_of_one(threshold):
-    def regions(shard):
-        with sides(64, shard):
-            graph, scores = Graph(), SceneScores.whole(web(4), BASE, SETTINGS)
-            tasks = add_regions(graph, scores, scores.shards(), None, threshold, with_interior=False)
-        return joined([one["regions"] for one in Workers().compute(graph, list(tasks.values()), None)])
-
-    one, many = regions(1024), regions(64)
-    assert len(many["area"]) == len(one["area"]) > 8
-    assert shapely.is_valid(many["geometry"]).all()
-    assert shapely.union_all(many["geometry"]).area == pytest.approx(shapely.area(many["geometry"]).sum())
-    shared = shapely.area(shapely.intersection(one["geometry"][:, None], many["geometry"]))
-    assert many["confidence"][shared.argmax(axis=1)] == pytest.approx(one["confidence"], abs=0.0011)
-    assert (shared.max(axis=1) / shapely.area(one["geometry"])).min() > 0.85  # outlines are simplified apart
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -31,6 +31,7 @@ def test_the_fields_model_gives_fields_that_do_not_overlap(data, tmp_path):
             read(fields / f"labels/{folder.name}.png").astype(int),
         )
         assert regions.is_valid.all()
+        assert shapely.coverage_is_valid(regions.geometry)
         assert shapely.union_all(regions.geometry).area == pytest.approx(regions.area.sum())
         counts.append(matched_fields(burnt(folder / "regions.gpkg", numbers.shape), numbers))
     matched, count, found = np.sum(counts, axis=0)
