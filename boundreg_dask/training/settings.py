@@ -13,6 +13,8 @@ from boundreg_dask.forest.tables import MAX_DEPTH
 from boundreg_dask.model.model import Radius
 from boundreg_dask.training.common_settings import CommonSettings
 
+FEWEST_SAMPLES, MOST_SAMPLES = 40_000, 400_000  # where the labels decide
+
 
 class Settings(CommonSettings):
     """Lengths other than `resolution` are in base pixels, so that they scale with it."""
@@ -38,19 +40,22 @@ class Settings(CommonSettings):
         250, ge=10, le=10_000, description="The most (plane, point) features that one round of trees draws"
     )
     pairs: int = Field(1500, ge=0, le=10_000, description="Summaries of several points, drawn beside the plain probes")
-    keep: int = Field(360, ge=0, description="Features kept after a quick trial fit; 0 for all")
+    keep: int = Field(240, ge=0, description="Features kept after a quick trial fit; 0 for all")
     refresh: int = Field(0, ge=0, description="Draw fresh features after so many trees; 0 for never")
     stages: int = Field(3, ge=1, le=MAX_STAGES, description="Regressors in the auto-context chain: the paper's N + 1")
     trees: int = Field(200, ge=1, le=5000, description="Trees in each stage")
     depth: int = Field(5, ge=1, le=MAX_DEPTH, description="Depth of each tree")
-    learning_rate: float = Field(0.15, gt=0, le=1, description="Share of each tree's fit that is kept")
+    learning_rate: float = Field(0.2, gt=0, le=1, description="Share of each tree's fit that is kept")
     l2: float = Field(30.0, ge=0, description="L2 penalty on leaves")
-    feature_share: float = Field(0.35, gt=0, le=1, description="Share of the kept features that each tree may use")
+    feature_share: float = Field(0.17, gt=0, le=1, description="Share of the kept features that each tree may use")
     loss: Literal["l2", "l1", "exponential", "logistic"] = Field(
         "l2", description="`l2` or `l1` on the distance target; `exponential` or `logistic` on binary labels"
     )
-    samples: int = Field(
-        400_000, ge=1000, le=50_000_000, description="Pixels drawn afresh for each stage, half near lines"
+    samples: int | None = Field(
+        None,
+        ge=1000,
+        le=50_000_000,
+        description="Pixels drawn afresh for each stage, half near lines; by default 40,000 to 400,000, by the labels",
     )
     busy: float = Field(
         1.0, ge=0, le=3, description="How far tiles with many lines give more samples; 0 for not at all"
@@ -127,6 +132,7 @@ _ACCURATE = {
     "feature_share": 0.18,
 }
 _PAPER = {
+    "samples": 400_000,
     "normalise": False,
     "planes": "learned",
     "steered": False,
@@ -155,6 +161,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": _PAPER,
 }
 _BOUNDARIES = {"normalise": False, "planes": "basic,edges", "busy": 0, "target_reach": 8}
+_BOUNDARIES |= {"keep": 360, "feature_share": 0.35, "learning_rate": 0.15}
 # A photograph's pixel is two base pixels.
 _PHOTOGRAPHS = {
     "normalise": False,

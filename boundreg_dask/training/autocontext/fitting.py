@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import dask
 import numpy as np
 
 from boundreg_dask.autocontext.feature_drawing import draw_features
@@ -12,14 +13,20 @@ from boundreg_dask.autocontext.stages import Stage
 from boundreg_dask.errors import InputError
 from boundreg_dask.filters.stencil import STENCILS, FeatureSet
 from boundreg_dask.forest.rows import predict_samples
-from boundreg_dask.forest.tables import Forest, chain_forests, feature_worth
+from boundreg_dask.forest.tables import Forest, chain_forests
 from boundreg_dask.parallel.workers import Workers, job, progress_bar
 from boundreg_dask.training.autocontext.problems import RegressionProblem, SampleTile
 from boundreg_dask.training.autocontext.sampling import TileSamples, draw_samples
-from boundreg_dask.training.boosting.local_boosting import BYTES_PER_CELL, BoostingRound, Samples, fit_here
+from boundreg_dask.training.boosting.local_boosting import (
+    BYTES_PER_CELL,
+    BoostingRound,
+    Samples,
+    feature_gains,
+    fit_here,
+)
 from boundreg_dask.training.settings import Settings
 
-_TRIAL_SAMPLES, _TRIAL_TREES, _TRIAL_SHARE = 100_000, 120, 0.08
+_TRIAL_SAMPLES, _TRIAL_STEP = 10_000, 10  # the trial takes one sample in so many, if that leaves enough
 
 
 class Fitted(NamedTuple):
@@ -39,13 +46,15 @@ def fit_problem(
     """`wanted` holds how many samples to draw from each tile, near lines and away from them.
 
     With an `earlier` stage for each output, the new trees are added to its own.
+    If `fits` are just the two folds, each grows half of the trees, and their mean stands for a fit on all the samples.
     """
-    settings = problem.settings
-    each = settings.refresh or settings.trees
-    trees = [min(each, settings.trees - done) for done in range(0, settings.trees, each)]
+    settings, averaged = problem.settings, fits == (False, True)
+    total = math.ceil(settings.trees / 2) if averaged else settings.trees
+    each = settings.refresh or total
+    trees = [min(each, total - done) for done in range(0, total, each)]
     rounds, drawn = _draw(problem, tiles, wanted, len(trees), workers, label, earlier)
     outputs, stages, spans = len(problem.outputs(tiles[0].layer)), [], []
-    with progress_bar(outputs * len(fits) * settings.trees, f"{label}: fitting", workers.progress) as bar:
+    with progress_bar(outputs * len(fits) * total, f"{label}: fitting", workers.progress) as bar:
         for output in range(outputs):
             starts: list[Any] = [None] * len(drawn)
             grown: list[list[Forest]] = []
@@ -68,7 +77,8 @@ def fit_problem(
                 spans.append(span)
                 if number + 1 < len(trees):
                     starts = workers.keep([job(_advance, **part, forests=grown[-1]) for part in inputs], None)
-            stages += [_stage(read, own) for own in zip(*grown, strict=True)]
+            fitted = [_stage(read, own) for own in zip(*grown, strict=True)]
+            stages += [_mean(*fitted), *fitted] if averaged else fitted
     return Fitted(stages, min(spans))
 
 
@@ -110,8 +120,14 @@ def _stage(rounds: Sequence[FeatureSet], forests: Sequence[Forest]) -> Stage:
     """All the rounds' trees as one forest, with only the features that they read."""
     features = FeatureSet(rounds[0].points, np.vstack([one.table for one in rounds]))
     forest = chain_forests(forests, np.cumsum([0, *(len(one.table) for one in rounds[:-1])]).tolist())
-    used, numbers = np.unique(forest.features, return_inverse=True)
-    return Stage(replace(features, table=features.table[used]), replace(forest, features=numbers.astype(np.int32)))
+    table, numbers = np.unique(features.table[forest.features.ravel()], axis=0, return_inverse=True)
+    numbers = numbers.reshape(forest.features.shape).astype(np.int32)
+    return Stage(replace(features, table=table), replace(forest, features=numbers))
+
+
+def _mean(one: Stage, other: Stage) -> Stage:
+    halves = [replace(own, steps=(own.steps + 1) // 2, bias=own.bias // 2) for own in (one.forest, other.forest)]
+    return _stage([one.features, other.features], halves)
 
 
 def _best_columns(
@@ -121,17 +137,13 @@ def _best_columns(
     columns, keep = np.arange(plan.width, dtype=np.int32), plan.settings.keep
     if not 0 < keep < plan.width:
         return columns
-    quick = {"depth": min(plan.settings.depth, 5), "learning_rate": 0.12, "feature_share": _TRIAL_SHARE}
-    trial = plan._replace(
-        settings=plan.settings.model_copy(update=quick), trees=min(plan.trees, _TRIAL_TREES), fits=plan.fits[:1]
-    )
     jobs = [job(_samples, **part, output=output, columns=columns, step=_trial_step(samples)) for part in inputs]
-    (forest,), _ = _fit(jobs, trial, workers, lambda _: None)
-    return np.sort(columns[np.argsort(-feature_worth(forest, plan.width), kind="stable")[:keep]])
+    gains = workers.one(job(feature_gains, parts=dask.delayed(list)(jobs), plan=plan))
+    return np.sort(columns[np.argsort(-gains, kind="stable")[:keep]])
 
 
 def _trial_step(samples: float) -> int:
-    return max(1, round(samples / _TRIAL_SAMPLES))
+    return int(np.clip(samples // _TRIAL_SAMPLES, 1, _TRIAL_STEP))
 
 
 def _check_memory(samples: float, widths: Sequence[int], settings: Settings, workers: Workers) -> None:

@@ -113,7 +113,7 @@ class StageProblem(RegressionProblem):
         around = base_window(window, self.layout).grow(JITTER_REACH if copy else 0)
         image = example.image.rescaled(layer.factor)
         base, valid = image.mirrored(around)
-        if copy % 2 and self.settings.normalise and not self.layout.planes.deep:
+        if copy % 4 == 1 and self.settings.normalise and not self.layout.planes.deep:
             base = renormalised(base, valid)
         if copy:
             valid = trim(valid, JITTER_REACH)

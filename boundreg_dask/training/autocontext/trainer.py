@@ -35,10 +35,11 @@ from boundreg_dask.training.autocontext.sampling import (
 from boundreg_dask.training.autocontext.validation import Validator
 from boundreg_dask.training.checkpoints import checkpointed
 from boundreg_dask.training.data.examples import Example, Tile, tiles_over
-from boundreg_dask.training.settings import Settings
+from boundreg_dask.training.settings import FEWEST_SAMPLES, MOST_SAMPLES, Settings
 
 log = logging.getLogger(__name__)
-_WANTED_PIXELS = 96_000_000  # labelled base pixels, copies included, beyond which more copies add nothing
+_WANTED_PIXELS = 24_000_000  # labelled base pixels, copies included, beyond which more copies add nothing
+_SAMPLES_PER_LINE_PIXEL = 5  # more would only repeat their neighbours
 
 
 class Trainer:
@@ -61,7 +62,12 @@ class Trainer:
         automatic = int(np.clip(_WANTED_PIXELS // (self.labelled * len(layers)) - 1, 1, 7))
         self.copies = automatic if settings.copies is None else settings.copies
         self.combines = settings.combine and len(layers) > 1
+        supported = _SAMPLES_PER_LINE_PIXEL * sum(sum(tile.contents.lines) for tile in tiles)
+        self.sample_count = settings.samples or int(np.clip(supported, FEWEST_SAMPLES, MOST_SAMPLES))
         self.fits: tuple[bool | None, ...] = (None, False, True) if settings.folds else (False,)
+        self._stages_each = len(self.fits)
+        if settings.folds and not settings.samples and supported < MOST_SAMPLES:
+            self.fits = (False, True)  # where labels are the limit, the folds' mean is as good as a fit on them all
         self.validator = Validator(tiles, settings, workers)
         self.figures: list[dict[str, Any]] = []
         self.latest: list[ScoreMap] = []
@@ -105,20 +111,20 @@ class Trainer:
 
     def combiners(self) -> tuple[Stage, ...]:
         # There is a forest for each radius, and each has only to tidy up.
-        trees, pairs, samples = max(1, self.settings.trees // 3), self.settings.pairs // 4, self.settings.samples // 3
+        trees, pairs, samples = max(1, self.settings.trees // 3), self.settings.pairs // 4, self.sample_count // 3
         settings = self.settings.model_copy(update={"trees": trees, "pairs": pairs, "samples": samples, "refresh": 0})
         problem = CombinerProblem(settings, self.layout, settings.stages - 1, tuple(self.layers))
         earlier = self.start.combiners if self.start else ()
         fitted = self._fit("combiners", problem, [SINGLE_SCALE], self.fits, "combining radii", earlier)
         self._validate("combiners", problem, [[SINGLE_SCALE]], [fitted], True, "combining radii")
-        return tuple(fitted.stages[:: len(self.fits)])
+        return tuple(fitted.stages[:: self._stages_each])
 
     def interior(self) -> Stage | None:
         """Only where the labels have a class 0 worth learning."""
         earlier = self.start.interior if self.start else None
         if not 0 < sum(tile.contents.interior for tile in self.tiles) < 0.97 * self.labelled:
             return earlier
-        settings = self.settings.model_copy(update={"loss": "l2", "samples": self.settings.samples // 2})
+        settings = self.settings.model_copy(update={"loss": "l2", "samples": self.sample_count // 2})
         problem = InteriorProblem(settings, self.layout, settings.stages - 1)
         fitted = self._fit("interior", problem, [SINGLE_SCALE], (None,), "class 0", [earlier] if earlier else [])
         return fitted.stages[0]
@@ -134,7 +140,7 @@ class Trainer:
         ]
 
     def _wanted(self, problem: RegressionProblem, layers: Sequence[Layer]) -> np.ndarray:
-        key, samples = (type(problem), tuple(layers)), problem.settings.samples
+        key, samples = (type(problem), tuple(layers)), problem.settings.samples or self.sample_count
         if key not in self._counts:
             tiles, shared = self._sample_tiles(layers, 0), self.workers.share(problem)
             self._counts[key] = np.array(
@@ -186,7 +192,7 @@ class Trainer:
     def _score(
         self, problem: RegressionProblem, layers: Sequence[Layer], stages: Sequence[Stage], last: bool, label: str
     ) -> None:
-        copies, count = 0 if last else self.copies, len(self.fits)
+        copies, count = 0 if last else self.copies, self._stages_each
         examples = self.validator.examples if last else self.windows.keys()
         tiles = [tile for tile in self._sample_tiles(layers, copies) if tile.example in examples]
         create_score_maps(examples, [one for layer in layers for one in problem.outputs(layer)], copies, self.workers)

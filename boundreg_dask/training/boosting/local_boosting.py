@@ -21,6 +21,17 @@ from boundreg_dask.training.settings import Settings
 MIN_SAMPLES = 20
 _CELLS_PER_THREAD = 40_000_000  # a smaller fit gains little from a second thread, and loses much if its core is busy
 BYTES_PER_CELL = 8  # the samples, a copy of them in one piece, LightGBM's float32 copy, and its bins
+_TRIAL_TREES = 80
+_TRIAL = {
+    "max_depth": 5,
+    "num_leaves": 32,
+    "learning_rate": 0.12,
+    "subsample": 1,
+    "colsample_bytree": 0.06,
+    "max_bin": 15,
+    "subsample_for_bin": 500,
+    "num_threads": 1,
+}
 
 
 class Samples(NamedTuple):
@@ -54,9 +65,9 @@ class BoostingRound(NamedTuple):
         return [self._replace(fits=self.fits[first:end], first=first) for first, end in pairwise(ends)]
 
 
-def exponential_loss(targets: np.ndarray, log_odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def exponential_loss(log_odds: np.ndarray, rows: Any) -> tuple[np.ndarray, np.ndarray]:
     """The gradient and curvature of exp(-y F / 2) for y = -1 or 1. With the half, F is the log-odds."""
-    signs = 2 * targets - 1
+    signs = 2 * rows.get_label() - 1
     loss = np.exp(np.minimum(-signs * log_odds / 2, 10))
     return -signs * loss / 2, loss / 4
 
@@ -73,7 +84,8 @@ def parameters(settings: Settings) -> dict[str, Any]:
         "subsample_freq": 1,  # without it, `subsample` does nothing
         "colsample_bytree": settings.feature_share,
         "max_bin": 32,
-        "subsample_for_bin": 20_000,  # the default takes 1.6 GB more
+        "subsample_for_bin": 2000,  # enough for so few bins, and sorting more is dear
+        "is_enable_sparse": False,
         "feature_pre_filter": False,
         "use_missing": False,
         "enable_bundle": False,
@@ -82,6 +94,29 @@ def parameters(settings: Settings) -> dict[str, Any]:
         "random_state": settings.seed,
         "verbosity": -1,
     }
+
+
+def _lightgbm() -> Any:
+    os.environ.update({name: value for name, value in OPENMP.items() if name not in os.environ})
+    import lightgbm
+
+    return lightgbm
+
+
+def _binned(features: np.ndarray, targets: np.ndarray, options: dict[str, Any]) -> Any:
+    """A `Dataset`, whose parameters cannot hold a function."""
+    return _lightgbm().Dataset(features, targets, params=options | {"objective": "none"}).construct()
+
+
+def feature_gains(parts: Sequence[Samples], plan: BoostingRound) -> np.ndarray:
+    """How far each feature lowers the loss in a quick, coarse fit. There are few enough samples for one thread."""
+    lightgbm, samples = _lightgbm(), Samples.joined(parts)
+    samples = samples.take(~samples.folds) if plan.fits == (False,) else samples  # the rest is set aside
+    check_enough([len(samples.folds)])
+    options = parameters(plan.settings) | _TRIAL
+    rows = _binned(samples.features, samples.targets, options)
+    rows.set_init_score(samples.starts[:, 0] if plan.continued else None)
+    return lightgbm.train(options, rows, min(plan.trees, _TRIAL_TREES)).feature_importance("gain")
 
 
 def check_enough(in_each_fold: Any) -> None:
@@ -104,18 +139,14 @@ def fit_samples(
     parts: list[Samples], plan: BoostingRound, threads: int, tick: Callable[[int], Any], machines: int = 1
 ) -> list[Forest]:
     """It empties `parts`, to free their memory. With more `machines`, they are this one's share: see `join_network`."""
-    os.environ.update({name: value for name, value in OPENMP.items() if name not in os.environ})
-    import lightgbm
-
+    lightgbm = _lightgbm()
     features, targets, folds, starts = Samples.joined(parts)
     parts.clear()
     threads_each = min(threads, 1 + features.size // _CELLS_PER_THREAD)
     options = parameters(plan.settings) | {"num_threads": threads_each}
     if machines > 1:
         options |= {"tree_learner": "data", "num_machines": machines}
-    loss = options.pop("objective")
-    everything = lightgbm.Dataset(features, targets, params=options).construct()
-    options["objective"] = (lambda predicted, rows: loss(rows.get_label(), predicted)) if callable(loss) else loss
+    everything = _binned(features, targets, options)
     del features
     datasets = []
     for number, fold in enumerate(plan.fits, plan.first):

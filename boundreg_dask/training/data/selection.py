@@ -30,7 +30,7 @@ def select_tiles(
     candidates: Sequence[Candidate],
     image_of: Callable[[int], BaseImage],
     labels: Sequence[Labels],
-    samples: int,
+    samples: int | None,
     seed: int,
     workers: Workers,
 ) -> list[Candidate]:
@@ -38,7 +38,7 @@ def select_tiles(
 
     Tiles are looked at only until it is full and those with lines fill half of it, so that rare lines are found.
     """
-    limit = max(_LEAST_GROUND, _GROUND_PER_SAMPLE * samples)
+    limit = max(_LEAST_GROUND, _GROUND_PER_SAMPLE * (samples or 0))
     if sum(one.window.scale(2).size for one in candidates) <= limit:
         return list(candidates)
     shuffled = [candidates[index] for index in np.random.default_rng(seed).permutation(len(candidates))]
