@@ -34,7 +34,7 @@ EXPERIMENTS = {
     },
     "steered against not": {"steered": OURS, "along the axes": OURS | {"steered": False}},
 }
-ON_ROADS = {"grey against colour": {"grey": PAPER, "Luv": PAPER | {"luv": True}}}
+ON_ROADS = {"grey against colour": {"grey": PAPER | {"luv": False}, "Luv": PAPER}}
 
 
 def files(folder):

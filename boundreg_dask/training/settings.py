@@ -30,7 +30,7 @@ class Settings(CommonSettings):
     context_filters: int = Field(
         36, ge=2, le=121, description="Filters learned on the target, for the last stage's score"
     )
-    luv: bool = Field(False, description="Learn filters on L, u and v, and not on grey")
+    luv: bool = Field(False, description="Learn filters on L, u and v where there is colour, and not on grey")
     filter_scales: tuple[Annotated[int, Field(ge=1, le=4)], ...] = Field(
         (1,), min_length=1, description="Pixels between the taps of learned filters"
     )
@@ -135,6 +135,7 @@ _PAPER = {
     "samples": 400_000,
     "normalise": False,
     "planes": "learned",
+    "luv": True,
     "steered": False,
     "points": 529,
     "probes": 400,
@@ -178,7 +179,7 @@ _PHOTOGRAPHS = {
     "target_reach": 10,
     "ridges": "suppress",
 }
-_PAPER_PHOTOGRAPHS = {"luv": True, "samples": 1_000_000, "stages": 4, "target_reach": 20}
+_PAPER_PHOTOGRAPHS = {"samples": 1_000_000, "stages": 4, "target_reach": 20}
 
 
 def make_settings(task: str, preset: str, changes: Mapping[str, Any], photographs: bool = False) -> Settings:

@@ -10,7 +10,7 @@ import xarray
 from scipy import ndimage
 from skimage.segmentation import find_boundaries
 
-from boundreg_dask import load
+from boundreg_dask import CenterlineDetector, load
 from boundreg_dask.demo.scene import draw_scene
 from tests.support.drawing import line, on_map, paint, surface, write_raster, write_vectors
 from tests.support.results import agreement, contents, differences, printed, read_lines, read_raster, refusal, succeed
@@ -49,7 +49,7 @@ def run_tiled_and_not(image, model, folder, tile_size=170):
             "paper",
             PAPER
             | {
-                "luv": True,
+                "luv": False,
                 "filters": 12,
                 "steered": True,
                 "points": 25,
@@ -70,9 +70,17 @@ def test_every_preset_and_loss_learns_roads_and_tiles_exactly(ortho, countryside
     )
     unseen = draw_scene(333, 401, seed=9)
     out = run_tiled_and_not(write_raster(tmp_path / "unseen.tif", unseen.pixels), model, tmp_path)
-    lines, ridges = (0.6, 0.72) if settings is PAPER else (0.8, 0.8)  # few filters on grey, unsteered: 0.604 and 0.729
-    assert agreement(read_lines(out).geometry, on_map(unseen.roads)) > lines
-    assert printed("evaluate", out, write_vectors(tmp_path / "unseen.gpkg", unseen.roads))["ridges"]["f"] > ridges
+    assert preset != "paper" or load(model).model_.scorer.planes.luv == settings.get("luv", True)
+    assert agreement(read_lines(out).geometry, on_map(unseen.roads)) > 0.8
+    assert printed("evaluate", out, write_vectors(tmp_path / "unseen.gpkg", unseen.roads))["ridges"]["f"] > 0.8
+
+
+def test_the_paper_preset_spends_all_its_filters_on_the_one_band_of_grey_imagery(countryside):
+    mask = np.uint8(surface(countryside.roads, (520, 640), half_width=2) > 0.5)
+    few = PAPER | {"stages": 1, "filters": 8, "samples": 5000}
+    detector = CenterlineDetector(preset="paper", **few).fit(paint(countryside.roads, (520, 640))[2], mask)
+    assert [len(bank.mix) for bank in detector.model_.scorer.planes.banks] == [8]
+    assert detector.validation_[-1]["f"] > 0.9
 
 
 def wide_roads(seed, side=640):

@@ -46,6 +46,8 @@ def learn_planes(
 ) -> Planes:
     if "learned" not in settings.planes:
         return Planes(bands, settings.planes)
+    if colour_count(len(bands)) < 3:  # u and v would be blank, and take half of the filters
+        settings = settings.model_copy(update={"luv": False})
     # Filters take long to learn, so trainings on the same data that differ only in their trees share them.
     depends = settings.model_dump_json(include=_FILTER_SETTINGS) + data_key + str(len(tiles))
     checkpoint = folder / f"filters-{hashlib.sha256(depends.encode()).hexdigest()[:16]}.zip"
