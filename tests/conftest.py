@@ -1,5 +1,7 @@
 import os
+import pickle
 
+import filelock
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
@@ -11,8 +13,23 @@ from tests.support.drawing import line, paint, ring, surface, write_raster
 from tests.support.results import succeed
 
 os.environ.update(OPENMP)  # some tests import LightGBM before the product does
+os.environ["OGR_SQLITE_SYNCHRONOUS"] = "OFF"  # as the command sets it, or a small run mostly waits for the disk
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+# The install compiles kernels of its own, while the other worker compiles those that all the rest share.
+LONGEST_FIRST = "test_installed.py", "test_demo.py", "notebooks", "real_data", "cluster", "training", "pb", "pipeline"
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would leave the files of a few long tests to the end
+
+
+def pytest_collection_modifyitems(config, items):
+    def rank(item):
+        top = item.path.relative_to(config.rootpath / "tests").parts[0]
+        return LONGEST_FIRST.index(top) if top in LONGEST_FIRST else len(LONGEST_FIRST)
+
+    items.sort(key=rank)
 
 
 @pytest.fixture(autouse=True)
@@ -45,16 +62,26 @@ def small_detector(**changes):
     return CenterlineDetector(**small | changes, workers=2, progress=False).fit(images, masks).set_params(workers=None)
 
 
+def trained_once(tmp_path_factory, name, **changes):
+    """By whichever of xdist's workers asks first."""
+    own = tmp_path_factory.getbasetemp()
+    path = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / f"{name}.pickle"
+    with filelock.FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            path.write_bytes(pickle.dumps(small_detector(**changes)))
+    return pickle.loads(path.read_bytes())
+
+
 @pytest.fixture(scope="session")
-def detector():
-    return small_detector()
+def detector(tmp_path_factory):
+    return trained_once(tmp_path_factory, "detector")
 
 
 @pytest.fixture(scope="session")
 def scaling_model(tmp_path_factory):
     """The file of a model that scales whole scenes, and does not normalise."""
     path = tmp_path_factory.mktemp("model") / "scaling.boundreg"
-    small_detector(normalise=False, copies=2).save(path)
+    trained_once(tmp_path_factory, "scaling", normalise=False, copies=2).save(path)
     return path
 
 
