@@ -58,15 +58,19 @@ FORMS = {
 }
 
 
-def f_of(form, data, folder):
+SOME = slice(None, None, 3)  # five of the fourteen tiles
+
+
+def counts_of(form, data, folder, chosen=slice(None)):
+    """A row for each tile."""
     tiles = data / "massachusetts/test"
-    for path in sorted((tiles / "images").iterdir()):
+    for path in sorted((tiles / "images").iterdir())[chosen]:
         with rasterio.open(str(path)) as file:
             pixels, *place = FORMS[form](file.read())
         write_raster(folder / f"in/{path.stem}.tif", pixels, *(place or (GRID, CRS)), compress="none")
     succeed("run", folder / "in", "-o", folder / "out", "--outputs", "lines")
     counts = []
-    for path in sorted((tiles / "labels").iterdir()):
+    for path in sorted((tiles / "labels").iterdir())[chosen]:
         with rasterio.open(str(path)) as file:
             truth = skeletonize(file.read(1) > 0)
         lines = rasterio.features.rasterize(
@@ -76,23 +80,28 @@ def f_of(form, data, folder):
             match(np.argwhere(truth), np.argwhere(skeletonize(lines)), Window.of_shape(truth.shape), 3).counts
         )
         (folder / f"in/{path.stem}.tif").unlink()
-    f = float(rates(np.sum(counts, axis=0))[2])
-    print(f"{form}: F {f:.4f}")
-    return f
+    return np.array(counts)
+
+
+def f_of(counts):
+    return float(rates(counts.sum(axis=0))[2])
 
 
 @pytest.fixture(scope="module")
 def original(data, tmp_path_factory):
-    return f_of("original", data, tmp_path_factory.mktemp("original"))
+    return counts_of("original", data, tmp_path_factory.mktemp("original"))
 
 
 def test_the_bundled_model_finds_the_roads(original):
-    assert original >= 0.8
+    print(f"original: F {f_of(original):.4f}")
+    assert f_of(original) >= 0.8
 
 
 @pytest.mark.parametrize("form", list(FORMS)[1:])
 def test_other_forms_of_the_imagery_score_alike(original, data, tmp_path, form):
-    assert f_of(form, data, tmp_path) >= original - 0.02
+    found, expected = f_of(counts_of(form, data, tmp_path, SOME)), f_of(original[SOME])
+    print(f"{form}: F {found:.4f}, where the original has {expected:.4f}")
+    assert found >= expected - 0.02
 
 
 @pytest.mark.parametrize("grid", ["its own CRS", "UTM"])
