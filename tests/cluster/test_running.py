@@ -17,7 +17,7 @@ from tests.support.results import COMMAND, contents, differences, read_lines, re
 
 @pytest.fixture
 def command(processes, ortho, model, tmp_path):
-    return "run", ortho, "-m", model, "-o", tmp_path / "out", "--scheduler", processes.file, "--tile-size", 50
+    return "run", ortho, "-m", model, "-o", tmp_path / "out", "--scheduler", processes.file, "--tile-size", 90
 
 
 @contextmanager
@@ -56,7 +56,7 @@ def test_the_api_uses_the_current_client(pair, ortho, detector, local_results, t
 
 def test_a_killed_worker_costs_nothing(pair, command, local_results, tmp_path):
     with in_background(command):
-        wait_until(lambda: marks(tmp_path) > 10)
+        wait_until(lambda: marks(tmp_path) > 2)
         pair.kill_workers(1)
     assert not differences(local_results, contents(tmp_path / "out"))
 
@@ -65,9 +65,9 @@ def test_workers_may_come_late_and_all_be_replaced(bare, command, local_results,
     with in_background(command) as process:
         assert "Waiting for workers" in process.stderr.readline()
         bare.add_workers(1)
-        wait_until(lambda: marks(tmp_path) > 10)
+        wait_until(lambda: marks(tmp_path) > 2)
         bare.kill_workers()
-        assert marks(tmp_path) < 143
+        assert marks(tmp_path) < 48
         bare.add_workers(1)
     assert not differences(local_results, contents(tmp_path / "out"))
 
