@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from upath import UPath
 
+from boundreg_dask.errors import InputError
 from boundreg_dask.imagery.images import check_distinct_stems, stem
 from boundreg_dask.imagery.ingest import input_files
 from boundreg_dask.imagery.source import Source
@@ -16,12 +17,14 @@ from boundreg_dask.model.model import Model
 from boundreg_dask.model.model_file import digest
 from boundreg_dask.parallel.graph import Graph
 from boundreg_dask.parallel.plan import Plan
-from boundreg_dask.parallel.workers import Workers
+from boundreg_dask.parallel.workers import Workers, job
 from boundreg_dask.pipeline.raster_export import OutputGrid
 from boundreg_dask.pipeline.run_options import RunOptions, disk_bytes, plan_scene
 from boundreg_dask.pipeline.scene import Scene, overlapping, scene_for, tell
 from boundreg_dask.pipeline.scene_run import SceneRun, complete
+from boundreg_dask.report.folder_report import write_folder_report
 from boundreg_dask.results.output_folder import UNFINISHED, Order, output_folder
+from boundreg_dask.results.records import is_folder_report, is_only_result
 from boundreg_dask.storage.paths import check_inputs_are_safe, require_space, to_share
 from boundreg_dask.vectors.geometries import read_aoi
 from boundreg_dask.version import code_version
@@ -42,6 +45,10 @@ def run_images(
     orders = [_order(scene, destination, options) for scene, destination in zip(scenes, destinations, strict=True)]
     read = [file for source in sources for file in input_files(source)] + ([aoi.name] if aoi else [])
     check_inputs_are_safe(read, [root / UNFINISHED, *(path for order in orders for path in order.in_the_way())])
+    page = root / "report.html"
+    with_page = by_stem and ("report" in options.outputs or is_folder_report(page))
+    if with_page:
+        _check_replaceable(page)
 
     memory, threads = workers.memory_per_thread(), workers.threads
     plans = [plan_scene(model, scene, options, memory, 1) for scene in scenes]
@@ -68,8 +75,16 @@ def run_images(
         for number, wave in enumerate(waves, 1):
             label = "running" + f" {number} of {len(waves)}" * (len(waves) > 1)
             notes.append(complete([runs[index] for index in wave], model, workers, label))
+        if with_page:
+            _check_replaceable(page)
+            workers.one(job(write_folder_report, root=root))
     tell(note for own in notes for note in own)
     return destinations
+
+
+def _check_replaceable(page: UPath) -> None:
+    if page.exists() and not is_only_result(page):
+        raise InputError(f"{page} is not a report of boundreg-dask, so it is left alone. Move it, and run again.")
 
 
 def _alone(scenes: Sequence[Scene], plans: Sequence[Plan], threads: int) -> set[int]:

@@ -6,9 +6,10 @@ import logging
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import shapely
 from dask.task_spec import TaskRef
@@ -37,19 +38,21 @@ from boundreg_dask.pipeline.run_options import RunOptions
 from boundreg_dask.pipeline.scene import Scene
 from boundreg_dask.pipeline.scene_scores import SceneScores
 from boundreg_dask.pipeline.scoring import Target, add_scoring, close_store, scaled_images, stored_arrays
-from boundreg_dask.pipeline.shard_files import ShardFiles, summary_of_parts
+from boundreg_dask.pipeline.shard_files import ShardFiles
 from boundreg_dask.pipeline.shards import Cell
-from boundreg_dask.report.doubt import Doubt
+from boundreg_dask.report.doubt import Doubt, doubt_notes
+from boundreg_dask.report.map.layers import open_layers
 from boundreg_dask.report.preview import Preview, PreviewGrid
-from boundreg_dask.report.run_report import summary_of, write_run_report
-from boundreg_dask.results.output_folder import Workspace
+from boundreg_dask.report.run_report import Selections, add_crops, backdrop_of, run_page, select_share
+from boundreg_dask.results.imagery import imagery_attributes
+from boundreg_dask.results.output_folder import PARTS, Workspace, publish_all
 from boundreg_dask.storage.paths import remove, write_whole
 from boundreg_dask.storage.score_store import ScoreStore
 from boundreg_dask.storage.stores import DamagedStore
-from boundreg_dask.vectors.geopackage import Tables
 from boundreg_dask.version import __version__
 
 log = logging.getLogger(__name__)
+_MOST_SHARES = 64  # tasks that read the parts of the layers for the report
 
 
 def complete(runs: Sequence[SceneRun], model: Model, workers: Workers, label: str | None) -> list[tuple[str, str]]:
@@ -64,8 +67,7 @@ def complete(runs: Sequence[SceneRun], model: Model, workers: Workers, label: st
         notes = _build(left, model, workers, label)
     for run in left:
         run.space.mark_built()
-    for run in runs:
-        run.space.publish()
+    publish_all([run.space for run in runs], workers)
     return [(run.scene.source.name, note) for run, own in zip(left, notes, strict=True) for note in own]
 
 
@@ -86,13 +88,21 @@ def _build(runs: Sequence[SceneRun], model: Model, workers: Workers, label: str 
         (run.opening(model, record) for run, record in zip(runs, records, strict=True)), len(runs), None
     )
 
-    graph, threads, lasts = Graph(), workers.threads, []
+    graph, threads, lasts, whole = Graph(), workers.threads, [], []
     for run, (reduced, _, _), (image, _), record, plan in zip(runs, wanted, scaled, records, plans, strict=True):
-        mask_source = image.source if reduced is run.scene.source else run.scene.source
+        whole.append(image.source if reduced is run.scene.source else run.scene.source)  # at full resolution
         tasks = _Tasks(graph, replace(run, plan=plan), model.sized_for(run.scene.source.grid), record)
-        lasts.append(tasks.add(image, mask_source, threads, workers.client is None, started))
-    doubts = workers.compute(graph, lasts, label if runs else None, RETRIES)
-    return [[*filter(None, [note]), *doubt] for (_, note), doubt in zip(scaled, doubts, strict=True)]
+        lasts.append(tasks.add(image, whole[-1], threads, workers.client is None, started))
+    outcomes = workers.compute(graph, lasts, label if runs else None, RETRIES)
+
+    # Only now are the crops' windows known, and so which little of each image their task needs.
+    graph, cropping = Graph(), []
+    for run, source, (_, windows) in zip(runs, whole, outcomes, strict=True):
+        if windows:
+            parts = together(graph.argument(source.part(window)) for window in windows)
+            cropping.append(graph.add(add_crops, path=run.space.staged / "report.html", windows=windows, parts=parts))
+    workers.compute(graph, cropping, None, RETRIES)
+    return [[*filter(None, [note]), *outcome.notes] for (_, note), outcome in zip(scaled, outcomes, strict=True)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +128,7 @@ class SceneRun:
         store, scene = self.store(model), self.scene
         arrays, more = (
             stored_arrays(model, "stages" in self.options.outputs),
-            tracing_attributes(model.tracer, scene.part),
+            tracing_attributes(model.tracer, scene.part) | imagery_attributes(scene.source),
         )
         create = partial(store.create, scene.working, arrays=arrays, record=record, more=more)
         automatic = self.options.tiles and self.options.tile_size is None
@@ -179,12 +189,13 @@ class _Tasks:
     record: dict[str, Any]
 
     def add(self, image: BaseImage, mask_source: Source, threads: int, local: bool, started: float) -> TaskRef:
-        """The last task, which gives the notes on any doubt."""
+        """The last task, which gives an `_Outcome`."""
         graph, (scene, plan, space, options), about = self.graph, self._parts, self.model.description
         arrays = tuple(stored_arrays(self.model, "stages" in options.outputs))
-        target = Target(self.run.store(self.model), arrays, space.folder / "tiles", PreviewGrid.covering(scene.shown))
-        tiles = add_scoring(graph, self.model, scene, image, plan.side, target, threads)
         shown = scene.base_area.scaled(0.5, 0.5)
+        pictured = PreviewGrid.covering(scene.shown, scene.footprints, shown)
+        target = Target(self.run.store(self.model), arrays, space.folder / "tiles", pictured)
+        tiles = add_scoring(graph, self.model, scene, image, plan.side, target, threads)
         preview = graph.add(close_store, target=target, pieces=together(distinct(tiles.values())), area=shown)
 
         stored = self._scores(target.store, tiles)
@@ -192,14 +203,16 @@ class _Tasks:
         if local and 2 * max(stored.extent.shape) <= BLOCK:
             held = graph.add(held_whole, scores=stored.near(stored.extent))
             scores = replace(stored, near=lambda _: held)
-        out, ends, lines = OutputGrid.of(scene, options.out_res), [], None
+        out, layers, ends = OutputGrid.of(scene, options.out_res), {}, []
         as_blocks = options.as_blocks(out)
         files = ShardFiles(space.folder, space.staged, as_blocks, scene.grid.crs, self.record, len(shards.blocks))
         if {"lines", "report"} & set(options.outputs):
-            lines = self._layers("lines", files, partial(add_lines, graph, scores, shards))
+            layers["lines.gpkg"] = self._layers("lines", files, partial(add_lines, graph, scores, shards))
         if "regions" in options.outputs:
             rules = border_threshold(about, options.threshold), self.model.scorer.has_interior
-            ends.append(self._layers("regions", files, lambda own: add_regions(graph, stored, shards, own, *rules)))
+            layers["regions.gpkg"] = self._layers(
+                "regions", files, lambda own: add_regions(graph, stored, shards, own, *rules)
+            )
         if options.rasters and (
             as_blocks or not all((space.staged / f"{one}.tif").exists() for one in options.rasters)
         ):
@@ -207,15 +220,19 @@ class _Tasks:
             scratch = space.folder / "rasters" if threads > 1 else None
             writers = min(threads, os.cpu_count() or 1) if local else 1
             ends.append(add_rasters(graph, scene, mask_source, scores, export, as_blocks, scratch, writers))
+        names = [part for name in layers for part in (PARTS[name] if as_blocks else [name])]
+        made = {name: space.staged / name for name in names + ["report.html"] * ("report" in options.outputs)}
+        record = after(filter(None, layers.values()), self.record)
+        count = min(threads, len(shards.blocks) // 4, _MOST_SHARES) if as_blocks and "report.html" in made else 0
+        shares = (graph.add(select_share, files=made, record=record, index=one, count=count) for one in range(count))
         work = {"tiles": plan.count, "tile size": f"{plan.tile_size} pixels", "threads": threads}
         return graph.add(
             _report,
-            path=space.staged / "report.html" if "report" in options.outputs else None,
-            record=after(filter(None, ends), self.record),
+            files=made,
+            record=after(ends, record),
             preview=preview,
-            lines=lines,
+            shares=together(shares),
             threshold=about.lines.threshold,
-            base=scene.base,
             work=work,
             started=started,
         )
@@ -244,11 +261,11 @@ class _Tasks:
             near, extent, store.radii, scene.footprints, scene.grid, scene.scale, settings, tracer, scene.part
         )
 
-    def _layers(self, name: str, files: ShardFiles, add: Callable[[ShardFiles], dict[Cell, TaskRef]]) -> Any:
-        """An argument that is the GeoPackage, once it is written, or else the tables of the last cell."""
+    def _layers(self, name: str, files: ShardFiles, add: Callable[[ShardFiles], dict[Cell, TaskRef]]) -> TaskRef | None:
+        """The task after which they are written, unless they are already."""
         files, path = replace(files, folder=files.folder / name), files.results / f"{name}.gpkg"
         if not files.as_parts and path.exists():
-            return path
+            return None
         tasks = add(files)
         self.graph.counted += [task.key for task in tasks.values()]
         *_, last = tasks.values()
@@ -257,20 +274,28 @@ class _Tasks:
         return self.graph.add(ShardFiles.write_geopackage, self=files, path=path, cells=list(tasks), last=last)
 
 
+class _Outcome(NamedTuple):
+    notes: list[str]  # on any doubt
+    crops: list[Window]  # of the image, which the report still needs
+
+
 def _report(
-    path: UPath | None,
+    files: dict[str, UPath],
     record: dict[str, Any],
     preview: Preview,
-    lines: UPath | Tables | None,
+    shares: list[Selections],
     threshold: float,
-    base: Grid,
     work: dict[str, Any],
     started: float,
-) -> list[str]:
-    summary = None if lines is None else summary_of_parts(lines) if isinstance(lines, dict) else summary_of(lines)
-    doubt = Doubt.of(
-        preview, threshold, summary.total if summary else None, judged=record["model"]["task"] == "centerlines"
-    )
-    if path and summary:
-        write_run_report(path, record, preview, doubt, summary, base, work | {"time": f"{time.time() - started:.1f} s"})
-    return doubt.notes
+) -> _Outcome:
+    doubt = Doubt.of(preview, threshold, judged=record["model"]["task"] == "centerlines")
+    with ExitStack() as stack:
+        layers = open_layers(files, Grid.from_json(record["image"]["grid"]), stack)
+        nothing = not any(layer.has_rows() for layer in layers.values()) if layers else doubt.all_faint
+        notes = doubt_notes(doubt.sureness, nothing)
+        if "report.html" not in files:
+            return _Outcome(notes, [])
+        backdrop = backdrop_of(preview, doubt, record, work | {"time": f"{time.time() - started:.1f} s"})
+        page = run_page(record, backdrop, layers, shares)
+    write_whole(files["report.html"], page.html)
+    return _Outcome(notes, page.crops)

@@ -3,6 +3,7 @@
 A model that knows the imagery scores a line high or not at all. One that does not leaves many faint traces.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -21,37 +22,38 @@ UNSURE_NOTE = f"the model is unsure of this imagery, above all where the report 
 
 
 class Doubt(NamedTuple):
-    sureness: (
-        float | None
-    )  # the mean score of the traces, each weighted by itself; None if there are none, or it was not asked for
-    unsure_cells: list[Window]  # in the preview's pixels
-    found_nothing: bool
+    sureness: float | None  # the mean score of the traces, each weighted by itself; None if there are none to judge
+    unsure_cells: list[Window]  # in base pixels, those with the most traces first
+    all_faint: bool  # no score reaches the threshold
 
     @classmethod
-    def of(cls, preview: Preview, threshold: float, line_count: int | None, judged: bool) -> "Doubt":
+    def of(cls, preview: Preview, threshold: float, judged: bool) -> "Doubt":
         """Only centerlines are `judged`: the score of a boundary is its strength, and may rightly be faint."""
-        scores = preview.layers[3] * (preview.layers[3] != MASKED)
-        nothing = bool(scores.max() < threshold * FULL) if line_count is None else not line_count
-        traces = scores * (scores >= _TRACE * FULL)
-        if not (judged and traces.any()):
-            return cls(None, [], nothing)
-        side = max(_FEWEST_CELLS, _CELL // (2 * preview.grid.stride or 1))
-        cells = [
-            cell
-            for cell in Window.of_shape(scores.shape).tiles(side)
-            if np.count_nonzero(traces[cell.slices]) > _LEAST_TRACES * cell.size
-            and _sureness(traces[cell.slices]) < UNSURE
-        ]
-        return cls(_sureness(traces), cells, nothing)
-
-    @property
-    def unsure(self) -> bool:
-        return self.sureness is not None and self.sureness < UNSURE
-
-    @property
-    def notes(self) -> list[str]:
-        return [NOTHING_NOTE] if self.found_nothing else [UNSURE_NOTE] if self.unsure else []
+        side = max(_FEWEST_CELLS, _CELL // preview.grid.step)
+        highest, cells, sums = 0, list[Window](), [np.empty((0, 3))]
+        for window, layers in preview.sheets:
+            scores = layers[3] * (layers[3] != MASKED)
+            highest = max(highest, int(scores.max()))
+            traces = scores * (scores >= math.ceil(_TRACE * FULL))
+            cells += window.tiles(side)
+            powers = traces > 0, traces, np.square(traces, dtype=np.uint16)
+            sums.append(np.column_stack([_cell_sums(power, side) for power in powers]))
+        faint = highest < threshold * FULL
+        counts, weights, squares = np.vstack(sums).T
+        if not (judged and counts.any()):
+            return cls(None, [], faint)
+        own = squares / np.maximum(weights, 1) / FULL
+        unsure = (counts > _LEAST_TRACES * np.array([cell.size for cell in cells])) & (own < UNSURE)
+        ranked = [preview.grid.on_base(cells[index]) for index in np.argsort(-squares, kind="stable") if unsure[index]]
+        return cls(float(squares.sum() / weights.sum() / FULL), ranked, faint)
 
 
-def _sureness(traces: np.ndarray) -> float:
-    return float(np.square(traces, dtype=np.uint16).sum() / traces.sum() / FULL)
+def doubt_notes(sureness: float | None, found_nothing: bool) -> list[str]:
+    if found_nothing:
+        return [NOTHING_NOTE]
+    return [UNSURE_NOTE] if sureness is not None and sureness < UNSURE else []
+
+
+def _cell_sums(values: np.ndarray, side: int) -> np.ndarray:
+    bands = np.stack([values[top : top + side].sum(axis=0, dtype=np.uint32) for top in range(0, len(values), side)])
+    return np.add.reduceat(bands, np.arange(0, values.shape[1], side), axis=1, dtype=np.int64).ravel()

@@ -1,58 +1,114 @@
-"""`report.html`: the lines over the image, with the run's figures. Its size is bounded for any scene."""
+"""`report.html`: a run's results on the map, with its figures."""
 
-import re
-from functools import partial
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
-import shapely
+from PIL import Image, ImageChops
 from upath import UPath
 
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window
-from boundreg_dask.report.doubt import NOTHING_NOTE, UNSURE_NOTE, Doubt
-from boundreg_dask.report.pages import picture_url, write_page
+from boundreg_dask.imagery.source import Source
+from boundreg_dask.report.doubt import Doubt, doubt_notes
+from boundreg_dask.report.map.ground import Ground
+from boundreg_dask.report.map.layers import Layer, PartsLayer, open_layers
+from boundreg_dask.report.map.page import Backdrop, MapPage, Shown, map_page
+from boundreg_dask.report.map.pictures import BACKGROUND, Picture, Raster
+from boundreg_dask.report.map.places import crop_side, faint_places, feature_places, in_turn
+from boundreg_dask.report.map.selection import MAX_LINES as MAX_LINES
+from boundreg_dask.report.map.selection import Selection, merged, select
+from boundreg_dask.report.pages import as_image, data_in, picture_url, sentence, with_data
 from boundreg_dask.report.preview import Preview
+from boundreg_dask.results.records import record_of
+from boundreg_dask.results.results import Result, find_results
+from boundreg_dask.storage.paths import write_whole
 from boundreg_dask.storage.score_store import MASKED
-from boundreg_dask.vectors.ogr_paths import to_read
+from boundreg_dask.vectors.styles import confidence_categories
 
-MAX_LINES, MAX_VERTICES = 50_000, 250_000
-_BANDS = 64
-_SUBPIXELS = 4  # the page's coordinates are whole numbers, so many to a base pixel
-
-
-class LineSummary(NamedTuple):
-    total: int
-    metres: float
-    longest: np.ndarray  # the geometries to draw, longest first
-    file: str = "lines.gpkg"
+Selections = dict[str, Selection | None]
+_BANDS, _THUMBNAIL, _MOST_CELLS = 64, 240, 2000
+_BACKGROUND = np.array(BACKGROUND, np.uint8)[:, None, None]
 
 
-def write_run_report(
-    path: UPath,
-    record: dict[str, Any],
-    preview: Preview,
-    doubt: Doubt,
-    lines: LineSummary,
-    base: Grid,
-    work: dict[str, Any],
-) -> None:
-    extent = preview.grid.extent.scale(2)
-    outline, ends, drawn = _drawing(lines.longest, base, extent)
-    image, model = record["image"], record["model"]
+def backdrop_of(preview: Preview, doubt: Doubt, record: dict[str, Any], work: dict[str, Any]) -> Backdrop:
+    image = record["image"]
+    grid, (down, across) = Grid.from_json(image["grid"]), image["scale"]
+
+    def box(on_base: Window) -> list[float]:
+        return np.multiply(on_base.box, [across, down] * 2).round(3).tolist()
+
+    images, scores, square_metres, thumbnail = [], [], 0.0, None
+    for window, layers in preview.sheets:
+        own, scored = box(preview.grid.on_base(window)), layers[3] != MASKED
+        colours = layers[:3] if scored.all() else np.where(scored, layers[:3], _BACKGROUND)
+        repeat = 1 if preview.grid.stride else 2  # the preview's pixels to one of the score's
+        picture, score = as_image(colours), as_image((layers[3] * scored)[::repeat, ::repeat])
+        images.append(Picture.of(own, picture))
+        scores.append(Picture.of(own, score))
+        square_metres += _square_metres(scored, grid, own)
+        thumbnail = thumbnail or _thumbnail(picture, score)
+    return Backdrop(
+        region=image["region"],
+        sheets=[picture.box for picture in images],
+        images=images,
+        scores=scores,
+        reduction=preview.grid.step * max(down, across),
+        unsure=[box(cell) for cell in doubt.unsure_cells[:_MOST_CELLS]],
+        sureness=doubt.sureness,
+        square_metres=square_metres,
+        thumbnail=thumbnail,
+        work=work,
+    )
+
+
+def _square_metres(scored: np.ndarray, grid: Grid, box: Sequence[float]) -> float:
+    """By bands of rows, since a pixel's size changes with latitude. A picture may overhang the image."""
+    left, top, right, bottom = np.minimum(box, grid.shape[::-1] * 2)
+    meridian = np.column_stack([np.full(_BANDS, (left + right) / 2), np.linspace(top, bottom, 2 * _BANDS + 1)[1::2]])
+    areas = grid.pixel_areas_at(meridian)[np.arange(len(scored)) * _BANDS // len(scored)]
+    shares = np.count_nonzero(scored, axis=1) / scored.shape[1]
+    return float((shares * areas).mean() * (right - left) * (bottom - top))
+
+
+def _thumbnail(picture: Image.Image, score: Image.Image) -> str:
+    """The image, dimmed, with the score in yellow."""
+    size = [max(1, round(side * min(1, _THUMBNAIL / max(picture.size)))) for side in picture.size]
+    picture, score = (one.resize((size[0], size[1]), Image.Resampling.BOX, reducing_gap=1) for one in (picture, score))
+    glow = score.point(lambda level: 2 * level)
+    dimmed = picture.point(lambda level: 0.7 * level)
+    return picture_url(ImageChops.screen(dimmed, Image.merge("RGB", [glow, glow, Image.new("L", glow.size)])))
+
+
+def select_share(files: Mapping[str, UPath], record: dict[str, Any], index: int, count: int) -> Selections:
+    """From one of so many runs of the parts of each layer, which would take one task too long."""
+    with ExitStack() as stack:
+        layers = open_layers(files, Grid.from_json(record["image"]["grid"]), stack)
+        return {
+            name: select(name, one.share(index, count)) for name, one in layers.items() if isinstance(one, PartsLayer)
+        }
+
+
+def run_page(
+    record: dict[str, Any], backdrop: Backdrop, layers: Mapping[str, Layer], shares: Sequence[Selections] = ()
+) -> MapPage:
+    image, model, shown = record["image"], record["model"], {}
     grid, region = Grid.from_json(image["grid"]), Window(*image["region"])
+    for name, layer in layers.items():
+        if selection := merged(name, (share[name] for share in shares)) if shares else select(name, layer):
+            categories = confidence_categories(name, record) if name in ("lines", "regions") else ()
+            shown[name] = Shown(layer, selection, categories)
+    totals = {name: one.selection.totals for name, one in shown.items()}
+    # Where there are regions, the lines are their borders, and need no look of their own.
+    judged = ["regions"] if "regions" in shown else [name for name in ("lines", "gaps", "nodes") if name in shown]
+    kinds = {name: feature_places(name, shown[name].selection.doubtful, shown[name].layer) for name in judged}
+    places = in_turn(kinds | {"faint": faint_places(backdrop.unsure)}, crop_side(grid))
     height, width = grid.pixel_metres()
-    scores = preview.layers[3]
-    scored = scores != MASKED
-    area = _square_metres(scored, base, extent, (grid.shape[1] / image["scale"][1], grid.shape[0] / image["scale"][0]))
-    cell = _SUBPIXELS * (2 * preview.grid.stride or 1)
-    own = 1 if preview.grid.stride else 2  # the preview's pixels to one of the score's
+    figures = _figures(totals, backdrop)
     tables = {
-        "Result": {
-            **_totals(lines),
-            "area scored": f"{area / 1e6:,.2f} km²",
-            **({} if doubt.sureness is None else {"sureness": f"{doubt.sureness:.2f}"}),
-        },
+        "Result": figures,
         "Image": {
             "size": f"{region.shape[1]:,} by {region.shape[0]:,} pixels",
             "pixel": f"{width:.3g} by {height:.3g} m",
@@ -64,107 +120,77 @@ def write_run_report(
         "Settings": {
             "base grid": f"{model['resolution']:g} m",
             "threshold": f"{record['lines']['threshold']:.3g}",
-            **work,
+            **backdrop.work,
         },
     }
-    notes = _note_on_drawing(drawn, lines) + [_sentence(UNSURE_NOTE)] * doubt.unsure
-    notes += map(_sentence, image["notes"])
-    write_page(
-        path,
-        "run.html",
-        title=image["name"],
-        version=record["version"],
-        tables=tables,
-        notes=notes,
-        width=scores.shape[1] * cell,
-        height=scores.shape[0] * cell,
-        metres=(base.pixel_metres_at(_meridian(extent))[:, 1] / _SUBPIXELS).tolist(),
-        image=picture_url(preview.layers[:3] if scored.all() else preview.layers[:3] * scored),
-        score=picture_url((scores * scored)[::own, ::own]),
-        outline=outline,
-        ends=ends,
-        unsure="".join(_frame(one.scale(cell)) for one in doubt.unsure_cells),
-    )
+    nothing = bool(totals) and not any(own["count"] for own in totals.values())
+    doubts = doubt_notes(backdrop.sureness, nothing)
+    summary = {
+        "name": image["name"],
+        "sureness": backdrop.sureness,
+        "doubt": "nothing found" if nothing else "unsure" if doubts else "",
+        "figures": figures,
+        "totals": {name: dict(own) for name, own in totals.items()},
+        "square_metres": backdrop.square_metres,
+        "thumbnail": backdrop.thumbnail,
+    }
+    notes = [sentence(note) for note in (*doubts, *image["notes"])]
+    return map_page(grid, backdrop, shown, places, title=image["name"], notes=notes, tables=tables, summary=summary)
 
 
-def with_other_lines(page: bytes, lines: LineSummary, base: Grid, shown: Window, threshold: float) -> bytes:
-    """A report with its network replaced. It is edited, since the image that it shows may be gone."""
-    outline, ends, drawn = _drawing(lines.longest, base, shown.scale(2))
-    rows = _totals(lines) | {"threshold": f"{threshold:.3g}"}
-    notes = "".join(f'<p class="note">{note}</p>' for note in _note_on_drawing(drawn, lines))
-    changes = {
-        '(<path id="lines" d=")[^"]*': outline,
-        '(<path id="nodes" d=")[^"]*': ends,
-        '()<p class="note">(?:The page draws|Nothing was found)[^<]*</p>': "",
-        r"(</h1>\n  )": notes,
-    } | {f"(<th>{name}</th><td>)[^<]*": value for name, value in rows.items()}
-    text = page.decode()
-    for pattern, value in changes.items():
-        text = re.sub(pattern, rf"\g<1>{value}", text, count=1)
-    return text.encode()
+def delivered(totals: Mapping[str, Mapping[str, float]]) -> dict[str, str]:
+    """In words, from each layer's totals."""
+    figures, own = dict[str, str](), {name: Counter(one) for name, one in totals.items()}
+    if (regions := own.get("regions")) is not None:
+        figures |= {"regions": f"{regions['count']:,}", "their area": f"{regions['square metres'] / 1e6:,.2f} km²"}
+    if (lines := own.get("lines")) is not None:
+        figures |= {"lines": f"{lines['count']:,}", "total length": f"{lines['metres'] / 1000:,.2f} km"}
+    if (gaps := own.get("gaps")) and gaps["count"]:
+        figures["gaps bridged"] = f"{gaps['count']:,} ({gaps['metres'] / 1000:,.2f} km)"
+    if (nodes := own.get("nodes")) and regions is None:
+        figures |= {name: f"{nodes[name]:,.0f}" for name in ("junctions", "dead ends")}
+        figures |= {"doubtful crossings": f"{nodes['crossings']:,.0f}"} if nodes["crossings"] else {}
+    return figures
 
 
-def _sentence(note: str) -> str:
-    return note[0].upper() + note[1:] + "."
+def _figures(totals: Mapping[str, Mapping[str, float]], backdrop: Backdrop) -> dict[str, str]:
+    figures = delivered(totals)
+    if backdrop.square_metres is not None:
+        figures["area scored"] = f"{backdrop.square_metres / 1e6:,.2f} km²"
+    return figures | ({} if backdrop.sureness is None else {"sureness": f"{backdrop.sureness:.2f}"})
 
 
-def _frame(window: Window) -> str:
-    return f"M{window.left} {window.top}H{window.right}V{window.bottom}H{window.left}z"
+def add_crops(path: UPath, windows: Sequence[Window], parts: Sequence[Source]) -> None:
+    """Each of the image's `parts` can read its window."""
+    crops = [Picture.of(window.box, Raster(part).read(window)) for window, part in zip(windows, parts, strict=True)]
+    write_whole(path, with_data(path.read_bytes(), "crops", crops))
 
 
-def _totals(lines: LineSummary) -> dict[str, str]:
-    return {"lines": f"{lines.total:,}", "total length": f"{lines.metres / 1000:,.2f} km"}
+def redrawn_report(result: Result, record: dict[str, Any], drafts: Mapping[str, UPath]) -> bytes:
+    """The report as it is to be once `drafts`, such as {"lines.gpkg": path}, have replaced the result's files."""
+    ground, files = Ground([result]), {name: result.folder / name for name in result.files} | dict(drafts)
+    with ExitStack() as stack:
+        page = run_page(record, ground.backdrop, open_layers(files, result.grid, stack))
+    return ground.with_crops(page, data_in(ground.page, "crops") or ())
 
 
-def _note_on_drawing(drawn: int, lines: LineSummary) -> list[str]:
-    if not lines.total:
-        return [_sentence(NOTHING_NOTE)]
-    if drawn == lines.total:
-        return []
-    return [f"The page draws {drawn:,} of the longest lines; {lines.file} has all {lines.total:,}."]
+class LineSummary(NamedTuple):
+    total: int
+    metres: float
+    longest: np.ndarray
+    file: str = "lines.gpkg"
 
 
-def _meridian(extent: Window) -> np.ndarray:
-    """The middles of bands from the top of the picture to its bottom, since a pixel's size changes with latitude."""
-    rows = extent.top + (np.arange(_BANDS) + 0.5) / _BANDS * extent.shape[0]
-    return np.column_stack([np.full(_BANDS, (extent.left + extent.right) / 2), rows])
+def summary_of(draft: UPath) -> UPath:
+    return draft
 
 
-def _square_metres(scored: np.ndarray, base: Grid, extent: Window, limit: tuple[float, float]) -> float:
-    """`limit` is the image's far corner, which the picture may overhang."""
-    bands = np.arange(len(scored)) * _BANDS // len(scored)
-    pixel = (scored.mean(axis=1) * base.pixel_areas_at(_meridian(extent))[bands]).mean()
-    return float(pixel * (min(extent.right, limit[0]) - extent.left) * (min(extent.bottom, limit[1]) - extent.top))
-
-
-def summary_of(path: UPath) -> LineSummary:
-    """Of a GeoPackage."""
-    import pyogrio  # it imports pandas, which is slow
-
-    with to_read(path) as local:
-        read = partial(pyogrio.raw.read, local, layer="lines", columns=["length"])
-        _, _, shapes, (lengths,) = read(max_features=MAX_LINES + 1)
-        if len(lengths) > MAX_LINES:
-            _, ids, _, (lengths,) = read(read_geometry=False, return_fids=True)
-            shapes = read(fids=ids[np.argsort(-lengths, kind="stable")[:MAX_LINES]])[2]
-        else:
-            shapes = shapes[np.argsort(-lengths, kind="stable")]
-    return LineSummary(len(lengths), float(lengths.sum()), shapely.from_wkb(shapes))
-
-
-def _drawing(shapes: np.ndarray, base: Grid, extent: Window) -> tuple[str, str, int]:
-    """SVG path data for the lines and for their ends, and how many lines that is."""
-    shapes = base.geometry_to_pixels(shapes)
-    for tolerance in (0.5, 2, 8):
-        if shapely.get_num_coordinates(shapes).sum() > MAX_VERTICES:
-            shapes = shapely.simplify(shapes, tolerance, preserve_topology=False)
-    shapes = shapes[np.cumsum(shapely.get_num_coordinates(shapes)) <= MAX_VERTICES]
-    points, owners = shapely.get_coordinates(shapes, return_index=True)
-    points = np.rint((points - [extent.left, extent.top]) * _SUBPIXELS).astype(np.int64)
-    first = np.diff(owners, prepend=-1) > 0
-    steps = np.where(first[:, None], points, np.diff(points, axis=0, prepend=points[:1]))
-    outline = "".join(
-        f"{'M' if begins else 'l'}{x} {y}" for begins, (x, y) in zip(first.tolist(), steps.tolist(), strict=True)
-    )
-    ends = np.unique(points[first | np.roll(first, -1)], axis=0)
-    return outline, "".join(f"M{x} {y}h0" for x, y in ends.tolist()), len(shapes)
+def with_other_lines(page: bytes, draft: UPath, base: Grid, shown: Window, threshold: float) -> bytes:
+    """`redrawn_report`, for a draft of lines.gpkg."""
+    record, folder = record_of(draft) or {}, draft.parent.parent
+    if (folder / "report.html").exists():
+        return redrawn_report(find_results(folder)[0], record, {"lines.gpkg": draft})
+    with ExitStack() as stack:
+        backdrop = Backdrop.in_page(page) or Ground([Result(folder, (), record)]).backdrop
+        layers = open_layers({"lines.gpkg": draft}, Grid.from_json(record["image"]["grid"]), stack)
+        return with_data(run_page(record, backdrop, layers).html, "crops", data_in(page, "crops") or ())

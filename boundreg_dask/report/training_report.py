@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from upath import UPath
 
-from boundreg_dask.report.pages import picture_url, write_page
-from boundreg_dask.version import __version__
+from boundreg_dask.report.pages import as_image, picture_url, write_page
 
 _COLOURS = (255, 225, 26), (40, 210, 255), (255, 80, 120)  # agreed, false and missed, as in the page's key
 
@@ -27,7 +26,7 @@ def miss_picture(base: np.ndarray, *kinds: np.ndarray) -> str:
         for corner in np.ndindex(3, 3):
             rows, columns = np.minimum(2 * pixels + corner, np.array(picture.shape[1:]) - 1).T
             picture[:, rows, columns] = np.array(colour)[:, None]
-    return picture_url(picture)
+    return picture_url(as_image(picture))
 
 
 def write_training_report(path: UPath, title: str, training: dict[str, Any], misses: Sequence[Miss]) -> None:
@@ -61,7 +60,6 @@ def write_training_report(path: UPath, title: str, training: dict[str, Any], mis
         path,
         "training.html",
         title=title,
-        version=__version__,
         tables=tables,
         notes=notes,
         curves=curves,

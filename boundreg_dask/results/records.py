@@ -36,7 +36,7 @@ def record_of(path: UPath) -> dict[str, Any] | None:
 def is_only_result(path: UPath) -> bool:
     """Whether deleting it loses nothing of the user's: a GIS can add layers to our GeoPackage."""
     if not is_result(path):
-        return False
+        return is_folder_report(path)
     if path.suffix == ".parquet":
         return all(_PART_NAME.fullmatch(part.name) for part in parts_in(path))
     if path.suffix != ".gpkg":
@@ -47,8 +47,19 @@ def is_only_result(path: UPath) -> bool:
         return set(pyogrio.list_layers(local)[:, 0]) <= {path.stem, "nodes", "gaps", "layer_styles"}
 
 
+def _head(path: UPath) -> bytes:
+    if not (path.suffix == ".html" and path.is_file()):
+        return b""
+    with path.open("rb") as page:
+        return page.read(4096)
+
+
+def is_folder_report(path: UPath) -> bool:
+    """The page over several images' results. It does not make its own folder a result."""
+    return b"boundreg-dask: all images</title>" in _head(path)
+
+
 def is_result(path: UPath) -> bool:
-    if path.suffix == ".html" and path.is_file():
-        with path.open("rb") as page:
-            return b"boundreg-dask</title>" in page.read(4096)
+    if path.suffix == ".html":
+        return b"boundreg-dask</title>" in _head(path)
     return record_of(path.with_suffix(".vrt") if path.suffix == ".blocks" else path) is not None

@@ -94,7 +94,7 @@ class Result:
         return open_source(path) if path else None
 
 
-def _files(folder: UPath) -> tuple[str, ...]:
+def own_files(folder: UPath) -> tuple[str, ...]:
     return tuple(sorted(path.name for path in present(folder, RESULTS) if is_result(path)))
 
 
@@ -103,10 +103,15 @@ def holds_results(folder: UPath) -> bool:
 
 
 def _result_folders(root: UPath) -> dict[UPath, tuple[str, ...]]:
-    if files := _files(root):
+    if files := own_files(root):
         return {root: files}
+    return {folder: files for folder in inner_results(root) if (files := own_files(folder))}
+
+
+def inner_results(root: UPath) -> list[UPath]:
+    """The folders in it that seem to hold results, by their files' names alone."""
     inner = sorted((path for path in root.iterdir() if path.suffix != ".zarr"), key=str) if root.is_dir() else []
-    return {folder: files for folder in inner if (files := _files(folder))}
+    return [folder for folder in inner if not folder.name.startswith(".") and present(folder, RESULTS)]
 
 
 def check_finished(root: UPath) -> None:

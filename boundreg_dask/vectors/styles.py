@@ -40,7 +40,7 @@ def confidence_categories(layer: str, record: Mapping[str, Any]) -> tuple[Catego
     low, high = 0.6, 0.9
     if "lines" in record and not (layer == "lines" and record.get("traced")):
         threshold = record["lines"]["threshold"]
-        low, high = (round(threshold + share * (1 - threshold), 2) for share in (0.1, 0.35))
+        low, high = (round(threshold + share * (1 - threshold), 2) for share in (0.2, 0.4))
     return (
         Category(f"doubtful: under {low:g}", PINK, "confidence", (0, low)),
         Category(f"fair: {low:g} to {high:g}", AMBER, "confidence", (low, high)),

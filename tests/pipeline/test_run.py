@@ -10,9 +10,7 @@ import xarray
 from affine import Affine
 from scipy import ndimage
 
-from boundreg_dask.report import run_report
 from boundreg_dask.storage.cog import needs_bigtiff
-from boundreg_dask.storage.paths import locate
 from tests.support.drawing import EAST, METRE_GRID, NORTH, UTM, line, on_map, paint, write_raster, write_vectors
 from tests.support.results import agreement, contents, differences, printed, read_lines, read_raster, refusal, succeed
 
@@ -210,13 +208,3 @@ def test_a_store_with_other_chunks_is_never_written_into(ortho, whole, model, tm
     assert stored.chunks[0][0] == 50
     exported = read_raster(tmp_path / "score.tif").reshape(260, 2, 320, 2).mean((1, 3)) / 255
     assert np.abs(exported - ndimage.gaussian_filter(stored, 0.95)).max() < 0.02
-
-
-def test_the_report_of_a_large_network_draws_its_longest_lines(ortho, model, tmp_path, monkeypatch):
-    succeed("run", ortho, "-m", model, "-o", tmp_path)
-    lines = read_lines(tmp_path).sort_values("length", ascending=False, kind="stable")
-    for most in (3, len(lines)):
-        monkeypatch.setattr(run_report, "MAX_LINES", most)
-        summary = run_report.summary_of(locate(tmp_path / "lines.gpkg"))
-        assert (summary.total, summary.metres) == (len(lines), pytest.approx(lines["length"].sum()))
-        assert summary.longest.tolist() == lines.geometry.tolist()[:most]

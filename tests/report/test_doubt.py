@@ -1,17 +1,18 @@
-import re
-
 import numpy as np
 
+from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.windows import Window
-from boundreg_dask.report.doubt import Doubt
+from boundreg_dask.report.doubt import Doubt, doubt_notes
+from boundreg_dask.report.pages import data_in
 from boundreg_dask.report.preview import Preview, PreviewGrid
 from tests.support.drawing import paint, write_raster
 from tests.support.results import succeed
 
 
 def preview_of(scores):
-    preview = Preview(PreviewGrid.covering(Window.of_shape(scores.shape).scale(0.5)))
-    preview.layers[3] = scores
+    extent = Window.of_shape(scores.shape).scale(0.5)
+    preview = Preview(PreviewGrid.covering(extent, [extent], Area()))
+    preview.sheets[0][1][3] = scores
     return preview
 
 
@@ -21,13 +22,14 @@ def test_only_the_squares_with_many_faint_traces_are_unsure():
     scores[::4, 256:512] = 50  # many faint ones
     scores[100, 512:768] = 50  # too little to matter
     scores[:, 768:] = 255  # masked
-    doubt = Doubt.of(preview_of(scores), 0.4, 3, judged=True)
+    doubt = Doubt.of(preview_of(scores), 0.4, judged=True)
     assert doubt.unsure_cells == [Window(0, 256, 256, 512)]
-    assert not doubt.notes
-    faint = Doubt.of(preview_of(scores[:, 256:]), 0.4, 3, judged=True)
+    assert not doubt_notes(doubt.sureness, doubt.all_faint)
+    faint = Doubt.of(preview_of(scores[:, 256:]), 0.4, judged=True)
     assert round(faint.sureness, 3) == round(50 / 254, 3)
-    assert "unsure" in faint.notes[0] and "train --from" in faint.notes[0]
-    assert not Doubt.of(preview_of(scores[:, 256:]), 0.4, 3, judged=False).notes
+    (note,) = doubt_notes(faint.sureness, found_nothing=False)
+    assert "unsure" in note and "train --from" in note
+    assert Doubt.of(preview_of(scores[:, 256:]), 0.4, judged=False).sureness is None
 
 
 def test_a_run_that_finds_nothing_says_so_whatever_its_outputs(model, tmp_path):
@@ -45,6 +47,6 @@ def test_a_run_on_imagery_that_the_model_cannot_read_shades_the_report(countrysi
     furrows = 14 * np.sin(rows / 2.2) + np.random.default_rng(0).normal(0, 12, (520, 640))
     image = write_raster(tmp_path / "furrows.tif", (countryside.pixels // 12 + 120 + furrows).astype(np.uint8))
     assert "train --from" in succeed("run", image, "-o", tmp_path / "faint").stderr
-    clear, faint = ((tmp_path / name / "report.html").read_text() for name in ("clear", "faint"))
-    shaded = [re.search('id="unsure" d="([^"]*)', page)[1].count("M") for page in (clear, faint)]
+    clear, faint = ((tmp_path / name / "report.html").read_bytes() for name in ("clear", "faint"))
+    shaded = [len(data_in(page, "backdrop")["unsure"]) for page in (clear, faint)]
     assert shaded[0] <= 1 < 4 < shaded[1]  # of nine squares

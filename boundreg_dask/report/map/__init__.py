@@ -1,0 +1,1 @@
+"""The map on which results are reviewed: its frame, pictures, layers and places."""
