@@ -1,7 +1,6 @@
 """A deep filter bank: layers of 8-bit convolutions that were learned from labels, and are then frozen.
 
-It is plain arrays, from which a graph for ONNX Runtime is built. Its sums are of whole numbers, so a pixel's response
-does not depend on its tile.
+It is plain arrays. Its sums are of whole numbers, so a pixel's response does not depend on its tile.
 """
 
 from __future__ import annotations
@@ -9,11 +8,11 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
 
+from boundreg_dask.autocontext.bank_runtime import BankLayer, Runtime
 from boundreg_dask.filters.normalisation import MIDDLE
 
 DEEP_NAMES = ["deep_line", "deep_near", "deep_cosine", "deep_sine"]
@@ -23,7 +22,7 @@ MAX_WEIGHT = 64
 MAX_LAYERS, MAX_CHANNELS, MAX_REACH = 200, 1024, 512
 _OUTPUT_STRIDE = 4  # base pixels; the last layer gives 2 x 2 working pixels of each response at once
 _MIRRORED = 32  # base pixels
-_sessions: dict[str, Any] = {}  # by digest, since each task on a cluster unpickles a bank of its own
+_runtimes: dict[str, Runtime] = {}  # by digest, since each task on a cluster unpickles a bank of its own
 
 
 class Placing(NamedTuple):
@@ -43,18 +42,6 @@ class _Spans(NamedTuple):
     overhang: tuple[int, int]
 
 
-class BankLayer(BaseModel):
-    """It reads earlier layers by number, where 0 is the image. A byte b of its result stands for (b - zero) * step."""
-
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
-    kind: Literal["convolve", "add", "pool", "double"]
-    reads: tuple[int, ...] = Field(min_length=1, max_length=2)
-    stride: Literal[1, 2] = 1
-    step: float = Field(gt=0)
-    zero: int = Field(ge=0, le=255)  # a zero of 0 cuts off all that is negative, as a rectifier does
-
-
 @dataclass(frozen=True, eq=False)
 class DeepBank:
     """For convolution number n, `arrays` has `n/weights` (out, in, y, x), `n/steps` (out,) and `n/biases` (out,)."""
@@ -67,6 +54,9 @@ class DeepBank:
         channels, stride, reach = self._shapes[-1]
         if (channels, stride) != (4 * len(DEEP_NAMES), _OUTPUT_STRIDE) or reach > MAX_REACH or self._period > 64:
             raise ValueError("the deep filter bank has the wrong shape")
+        first, *later = self.layers
+        if (first.kind, first.stride) != ("convolve", 2) or any(0 in layer.reads for layer in later):
+            raise ValueError("the deep filter bank does not begin with one convolution of stride 2")
 
     @cached_property
     def _shapes(self) -> list[tuple[int, int, int]]:
@@ -117,9 +107,8 @@ class DeepBank:
 
     @property
     def scratch_bytes(self) -> float:
-        """About what the runtime needs for each base pixel, most of it for the first layer's windows."""
-        _, bands, side, _ = self.arrays["1/weights"].shape
-        return 1.5 * (bands * side**2 + 2 * self._shapes[1][0]) / self._shapes[1][1] ** 2
+        """For each base pixel: the image, and the layers' results that are held at once."""
+        return self.bands + 2.5 * max(channels / stride**2 for channels, stride, _ in self._shapes[1:])
 
     def planes(self, base: np.ndarray, valid: np.ndarray, place: Placing, margin: int) -> list[np.ndarray]:
         """From normalised bytes of the base grid. The responses leave off `margin` working pixels."""
@@ -153,9 +142,9 @@ class DeepBank:
 
     def respond(self, images: np.ndarray) -> np.ndarray:
         """From (image, band, row, column) bytes to (image, response, row, column) bytes of half the size."""
-        if self.digest not in _sessions:
-            _sessions[self.digest] = _session(self)
-        (packed,) = _sessions[self.digest].run(None, {"0": images})
+        if self.digest not in _runtimes:
+            _runtimes[self.digest] = Runtime(self.layers, self.arrays)
+        packed = np.stack([_runtimes[self.digest].respond(image) for image in images])
         count, height, width, _ = packed.shape
         # Each pair of neighbours moves as one 16-bit word, which is several times quicker.
         pairs = packed.view(np.uint16).reshape(count, height, width, len(DEEP_NAMES), 2).transpose(0, 3, 1, 4, 2)
@@ -165,49 +154,3 @@ class DeepBank:
     def digest(self) -> str:
         arrays = (self.arrays[name].tobytes() for name in sorted(self.arrays))
         return hashlib.sha256(repr(self.layers).encode() + b"".join(arrays)).hexdigest()
-
-
-def _session(bank: DeepBank) -> Any:
-    import onnxruntime  # both are slow to import, and most models need neither
-    from onnx import TensorProto, helper, numpy_helper
-
-    constants: dict[str, Any] = {
-        "step0": np.float32(1),
-        "zero0": np.uint8(MIDDLE),
-        "twice": np.array([1, 1, 2, 2], np.float32),
-        **bank.arrays,
-    }
-    constants["no offset"] = np.int8(0)
-    nodes = []
-    for number, layer in enumerate(bank.layers, 1):
-        constants |= {f"step{number}": np.float32(layer.step), f"zero{number}": np.uint8(layer.zero)}
-        inputs = [name for read in layer.reads for name in (str(read), f"step{read}", f"zero{read}")]
-        outputs, coding = [str(number)], [f"step{number}", f"zero{number}"]
-        if layer.kind == "convolve":
-            inputs += [f"{number}/weights", f"{number}/steps", "no offset", *coding, f"{number}/biases"]
-            pads = [(bank.arrays[f"{number}/weights"].shape[2] - 1) // 2] * 4
-            nodes.append(helper.make_node("QLinearConv", inputs, outputs, pads=pads, strides=[layer.stride] * 2))
-        elif layer.kind == "add":
-            nodes.append(helper.make_node("QLinearAdd", inputs + coding, outputs, domain="com.microsoft"))
-        elif layer.kind == "pool":
-            window: dict[str, Any] = {"kernel_shape": [3, 3], "pads": [1] * 4, "strides": [2, 2]}
-            nodes.append(helper.make_node("MaxPool", inputs[:1], outputs, **window))
-        else:
-            nearest: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-            nodes.append(helper.make_node("Resize", [inputs[0], "", "twice"], outputs, **nearest))
-    nodes.append(helper.make_node("Transpose", [str(len(bank.layers))], ["responses"], perm=[0, 2, 3, 1]))
-    graph = helper.make_graph(
-        nodes,
-        "bank",
-        [helper.make_tensor_value_info("0", TensorProto.UINT8, ["images", bank.bands, "rows", "columns"])],
-        [helper.make_tensor_value_info("responses", TensorProto.UINT8, None)],
-        [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()],
-    )
-    versions = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # dask supplies the threads
-    options.enable_mem_pattern = False  # it would set memory aside again for each shape of tile
-    options.log_severity_level = 3
-    onnxruntime.disable_telemetry_events()
-    model = helper.make_model(graph, opset_imports=versions, ir_version=9)
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])

@@ -1,3 +1,4 @@
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -56,6 +57,19 @@ def test_a_window_responds_as_the_whole_does(bank, top, left, height, width, spa
     part = bank.planes(window, np.ones(window.shape[1:], bool), Placing((2 * top + 16, 2 * left - 100), limits), margin)
     assert np.shape(part) == (4, height, width)
     assert np.array_equal(part, np.array(whole)[:, top : top + height, left : left + width])
+
+
+def test_a_bank_keeps_to_the_memory_that_it_states(bank):
+    """The runtime writes only into numpy's arrays, beside scratch space for one strip."""
+    base, valid = np.zeros((3, 1600, 400), np.uint8), np.ones((1600, 400), bool)
+    bank.respond(base[None, :, :32, :32])
+    tracemalloc.start()
+    try:
+        bank.planes(base, valid, Placing((0, 0), ((0, 1600), (0, 400))), bank.reach)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert 0.5 < peak / (valid.size * bank.scratch_bytes) <= 1
 
 
 def test_no_weight_can_overflow_on_older_processors(bank):
