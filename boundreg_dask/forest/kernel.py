@@ -13,6 +13,7 @@ from boundreg_dask.forest.tables import UNIT, Forest
 from boundreg_dask.jit import compiled
 
 _STRIP = 256  # pixels are visited in strips this wide, so that the rows under the stencil stay in cache
+_ROWS = 32  # of planes that are interleaved at once
 _ROW = 2**24 - 1
 
 
@@ -25,12 +26,13 @@ class PlaneStack:
 
     def put(self, first: int, planes: Sequence[np.ndarray], top: int = 0, left: int = 0) -> None:
         """Write planes number `first` and on, with their corner at (top, left)."""
-        block = np.stack(planes)
-        _, height, width = block.shape
+        height, width = planes[0].shape
         fits = 0 <= top <= self.shape[0] - height and 0 <= left <= self.shape[1] - width
-        if not fits or not 0 <= first <= self.count - len(block) or block.dtype != np.uint8:
+        if not fits or not 0 <= first <= self.count - len(planes) or any(one.dtype != np.uint8 for one in planes):
             raise ValueError("the planes do not fit the stack")
-        _interleave(np.ascontiguousarray(block), first, top, left, self.groups)
+        for row in range(0, height, _ROWS):
+            strip = np.array([plane[row : row + _ROWS] for plane in planes], order="C")
+            _interleave(strip, first, top + row, left, self.groups.view("<u8"))
 
 
 class Pixels(NamedTuple):
@@ -68,8 +70,11 @@ def predict(stack: PlaneStack, pixels: Pixels, stencil: np.ndarray, table: np.nd
     offsets, pairs, feature_rows, scratch = _layout(stack, stencil, table[used])
     trees = forest.packed(feature_rows[features] * LANES)
     sums = np.empty(len(places), np.int32)
+    # The rows that the stencil will soon reach are fetched early, since no processor would foresee them.
+    groups, rows = np.ogrid[: len(stack.groups), : pixels.spacing]
+    ahead = (groups * stack.groups.strides[0] + (np.abs(stencil).max() + rows) * stack.groups.strides[1]).ravel()
     scorer = tree_scorer(forest.depth)
-    scorer(stack.groups.ctypes.data, places, poses, offsets, pairs, scratch, trees, sums)
+    scorer(stack.groups.ctypes.data, places, poses, offsets, pairs, scratch, trees, sums, ahead)
     prediction = np.zeros(pixels.chosen.shape, np.float32)
     _scatter(sums, forest.bias, indices, prediction.reshape(-1))
     return prediction
@@ -118,13 +123,21 @@ def _layout(
 
 
 @compiled
-def _interleave(planes: np.ndarray, first: int, top: int, left: int, groups: np.ndarray) -> None:
-    for y in range(planes.shape[1]):
-        for index in range(len(planes)):
-            group, channel = divmod(first + index, GROUP)
-            source, target = planes[index, y], groups[group, top + y][left:]
-            for x in range(len(source)):
-                target[x, np.uint64(channel)] = source[x]
+def _interleave(planes: np.ndarray, first: int, top: int, left: int, words: np.ndarray) -> None:
+    """Eight planes are put together as whole words, which takes far fewer stores than bytes would."""
+    count, height, width = planes.shape
+    line = np.empty(width, np.uint64)
+    for y in range(height):
+        for word in range(first // 8, (first + count + 7) // 8):
+            line[:], kept = 0, ~np.uint64(0)
+            for plane in range(max(first, 8 * word), min(first + count, 8 * word + 8)):
+                source, shift = planes[plane - first, y], np.uint64(plane % 8 * 8)
+                kept ^= np.uint64(255) << shift
+                for x in range(width):
+                    line[x] |= np.uint64(source[x]) << shift
+            target = words[word // 2, top + y].reshape(-1)[2 * left + word % 2 :]
+            for x in range(width):
+                target[2 * x] = target[2 * x] & kept | line[x]
 
 
 @compiled

@@ -71,6 +71,20 @@ def _gather(_: Any, pixels: Any, poses: Any, offsets: Any, rows: Any) -> Any:
 
 
 @intrinsic
+def _prefetch(_: Any, address: Any) -> Any:
+    """Any address will do: a wrong one is ignored."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I32, I32, I32])
+        to_read, into_second_cache, as_data = I32(0), I32(2), I32(1)
+        fetch = builder.module.declare_intrinsic("llvm.prefetch", kind.args[:1], kind)
+        builder.call(fetch, [builder.inttoptr(arguments[0], kind.args[0]), to_read, into_second_cache, as_data])
+        return context.get_dummy_value()
+
+    return numba.void(numba.int64), emit
+
+
+@intrinsic
 def _combine(_: Any, first: Any, second: Any, operation: Any, row: Any) -> Any:
     """Operations 0 to 4: (a + b + 1) // 2, (a - b + 256) // 2, the lesser, the greater, and the gap between them."""
 
@@ -105,32 +119,60 @@ def _combine(_: Any, first: Any, second: Any, operation: Any, row: Any) -> Any:
     return numba.void(*[numba.int64] * 4), emit
 
 
+def _row(builder: Any, rows: Any, tree: Any, node: int) -> Any:
+    return _load(builder, builder.add(rows, builder.zext(_load(builder, tree, I32, 4 * node), I64)), BYTES)
+
+
+def _compared_leaves(builder: Any, rows: Any, tree: Any, size: int, node: int = 1) -> Any:
+    """Compare at every node, and select the leaf."""
+    own = _splat_byte(builder, tree, 4 * (size + node))
+    if node >= size:
+        return own
+    right, left = (_compared_leaves(builder, rows, tree, size, child) for child in (2 * node + 1, 2 * node))
+    return builder.select(builder.icmp_unsigned(">", _row(builder, rows, tree, node), own), right, left)
+
+
+def _looked_up_leaves(builder: Any, rows: Any, tree: Any, size: int) -> Any:
+    """Compare once at each level, with each pixel's own feature and threshold. That takes a third of the loads.
+
+    It needs a processor that looks up 64 bytes at once.
+    """
+    kind = ir.FunctionType(BYTES, [BYTES, BYTES])
+    look_up = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx512.permvar.qi.512")
+    thresholds, leaves = (_load(builder, tree, BYTES, 12 * size + start) for start in (0, LANES))
+    nodes = ir.Constant(BYTES, [1] * LANES)
+    turns: list[Any] = []
+
+    def feature(node: int, known: int) -> Any:
+        """The earliest turns are applied first, so that little has to wait for the latest."""
+        if not known:
+            return _row(builder, rows, tree, node)
+        right, left = feature(node + 2 ** (len(turns) - known), known - 1), feature(node, known - 1)
+        return builder.select(turns[known - 1], right, left)
+
+    for level in range(size.bit_length() - 1):
+        threshold = builder.call(look_up, [thresholds, nodes])
+        turns.append(builder.icmp_unsigned(">", feature(1 << level, level), threshold))
+        nodes = builder.add(builder.add(nodes, nodes), builder.zext(turns[-1], BYTES))
+    return builder.call(look_up, [leaves, nodes])
+
+
 @intrinsic(prefer_literal=True)
 def _add_trees(_: Any, depth: Any, rows: Any, trees: Any, count: Any, sums: Any) -> Any:
-    """Compare at every node of each tree and select the leaf, with no branches.
-
-    A tree is three runs of 32-bit words: the nodes' rows (with the tree's step in place 0), thresholds and leaves.
-    """
+    """Sum the trees, as `Forest.packed` lays them out, with no branches."""
     if not isinstance(depth, numba.types.IntegerLiteral):
         return None
     size = 1 << depth.literal_value
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         _depth, rows, trees, count, sums = arguments
+        looks_up = size <= LANES and "+avx512vbmi" in context.codegen().magic_tuple()[2].split(",")
         total = cgutils.alloca_once_value(builder, ir.Constant(SUMS, None))
         with cgutils.for_range(builder, count) as loop:
-            tree = builder.add(trees, builder.mul(loop.index, I64(12 * size)))
-
-            def leaf_below(node: int) -> Any:
-                if node >= size:
-                    return _splat_byte(builder, tree, 4 * (size + node))
-                row = builder.add(rows, builder.zext(_load(builder, tree, I32, 4 * node), I64))
-                threshold = _splat_byte(builder, tree, 4 * (size + node))
-                right, left = leaf_below(2 * node + 1), leaf_below(2 * node)
-                return builder.select(builder.icmp_unsigned(">", _load(builder, row, BYTES), threshold), right, left)
-
+            tree = builder.add(trees, builder.mul(loop.index, I64(12 * size + 2 * LANES)))
+            leaves = (_looked_up_leaves if looks_up else _compared_leaves)(builder, rows, tree, size)
             step = _splat(builder, _load(builder, tree, I32), LANES)
-            builder.store(builder.add(builder.load(total), builder.mul(builder.sext(leaf_below(1), SUMS), step)), total)
+            builder.store(builder.add(builder.load(total), builder.mul(builder.sext(leaves, SUMS), step)), total)
         _store(builder, builder.load(total), sums)
         return context.get_dummy_value()
 
@@ -168,9 +210,13 @@ def tree_scorer(depth: int) -> Callable[..., None]:
         scratch: np.ndarray,
         trees: np.ndarray,
         sums: np.ndarray,
+        ahead: np.ndarray,
     ) -> None:
         rows = np.int64(scratch.ctypes.data) + 2 * LANES * 8
         for start in range(0, len(places), LANES):
+            for place in places[start : start + LANES]:
+                for offset in ahead:
+                    _prefetch(planes + place * GROUP + offset)
             fill_rows(planes, places[start:], poses[start:], offsets, pairs, scratch)
             _add_trees(depth, rows, np.int64(trees.ctypes.data), len(trees), np.int64(sums.ctypes.data) + 4 * start)
 

@@ -42,9 +42,15 @@ class Forest:
         return int(self.features.shape[1]).bit_length() - 1
 
     def packed(self, row_offsets: np.ndarray) -> np.ndarray:
-        """The kernel's layout, given the byte offset of the row that each node reads."""
-        fourfold = [part.view(np.uint8).astype(np.uint32) * 0x01010101 for part in (self.thresholds, self.leaves)]
-        trees = np.ascontiguousarray(np.hstack([row_offsets.astype(np.uint32), *fourfold]))
+        """The kernel's layout, given the byte offset of the row that each node reads.
+
+        A tree is three runs of 32-bit words: the nodes' rows (with the tree's step in place 0), thresholds and leaves.
+        Then come the thresholds and the leaves as tables of 64 bytes, by their nodes' numbers modulo 64.
+        """
+        parts = [part.view(np.uint8) for part in (self.thresholds, self.leaves)]
+        fourfold = [part.astype(np.uint32) * 0x01010101 for part in parts]
+        tables = [part.take(np.arange(64), axis=1, mode="wrap").view(np.uint32) for part in parts]
+        trees = np.ascontiguousarray(np.hstack([row_offsets.astype(np.uint32), *fourfold, *tables]))
         trees[:, 0] = self.steps
         return trees
 

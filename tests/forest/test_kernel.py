@@ -20,7 +20,9 @@ from tests.support.plain_forest import plain_features, plain_prediction
 def random_tile(random, count, shape, reach, share=1.0):
     planes = random.integers(256, size=(count, shape[0] + 2 * reach, shape[1] + 2 * reach), dtype=np.uint8)
     stack = PlaneStack(count, planes.shape[1:])
-    stack.put(0, list(planes))
+    stack.put(0, [~plane for plane in planes])
+    for first in reversed(range(0, count, 11)):  # each part replaces its own planes and no others
+        stack.put(first, list(planes[first : first + 11]))
     return (
         planes,
         stack,
@@ -40,7 +42,7 @@ def random_forest(random, trees, depth, features):
     st.integers(1, 12),
     st.integers(1, 20),
     st.integers(1, 300),
-    st.sampled_from([1, 4, 5]),
+    st.sampled_from([1, 5, 6]),
     st.sampled_from([0, 0.3, 1]),
 )
 def test_any_planes_and_any_stencil_give_the_reference_values(count, points, height, width, depth, share):
