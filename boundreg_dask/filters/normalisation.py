@@ -66,20 +66,23 @@ def _cell_moments(band: np.ndarray, valid: np.ndarray, light: bool, saturated: f
     samples = np.empty(CELL * CELL // 4)
     for top in range(0, band.shape[0], CELL):
         for left in range(0, band.shape[1], CELL):
-            count, total, highest = 0, 0.0, -np.inf
+            count, first, second, highest = 0, 0.0, 0.0, -np.inf
             for y in range(top, min(top + CELL, band.shape[0]), 2):
-                for x in range(left + y // 2 % 2, min(left + CELL, band.shape[1]), 2):
-                    if valid[y, x] and band[y, x] < saturated:
-                        samples[count] = band[y, x]
-                        value = samples[count]
-                        count, total, highest = count + 1, total + value, max(highest, value)
+                row, known = band[y][left : left + CELL], valid[y][left:]
+                for x in range(y // 2 % 2, len(row), 2):
+                    samples[np.uint64(count)] = row[np.uint64(x)]
+                    value = samples[np.uint64(count)]
+                    if known[np.uint64(x)] and value < saturated:
+                        count, highest = count + 1, max(highest, value)
+                        first, second = first + value, second + value * value
             if not count:
                 continue
-            ceiling = _ceiling(samples[:count], 2 * total / count) if light and highest * count > 2 * total else np.inf
-            first = second = 0.0
-            for index in range(count):
-                value = min(samples[index], ceiling)
-                first, second = first + value, second + value * value
+            ceiling = _ceiling(samples[:count], 2 * first / count) if light and highest * count > 2 * first else np.inf
+            if ceiling < highest:
+                first = second = 0.0
+                for index in range(count):
+                    value = min(samples[index], ceiling)
+                    first, second = first + value, second + value * value
             first, second = first / count, second / count
             weight = count * (np.sqrt(max(second - first * first, 0.0)) + 1e-30)
             cell = moments[:, top // CELL + 1, left // CELL + 1]

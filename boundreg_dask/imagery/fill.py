@@ -25,6 +25,7 @@ _USUAL = {"u": (0, 255, 65535), "i": (0, 255, 32767, 65535, -128, -999), "f": (0
 _METRES, _SIDES = 100, (100, 512)  # of the square and the run: on the ground, and the least and most in pixels
 _BEYOND = 64  # pixels that fill spreads beyond the square
 _GLANCE = 32  # a margin that settles most windows, since saturated patches are small
+_STRIP = 32  # rows that stay in cache
 _RINGING, _RINGING_LEVELS = 16, 40  # lossy compression disturbs fill across one block, by up to so many levels
 
 
@@ -44,22 +45,27 @@ class Fill:
         ringing = _RINGING if self.lossy else 0
         core = window.grow(ringing).clip(grid.window)
 
-        def look(margin: int) -> tuple[Window, np.ndarray, np.ndarray, np.ndarray]:
-            around = core.grow(margin).clip(grid.window)
+        def look(around: Window) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             values, valid = stored(around, wanted)
             valid = valid & _unmarked(values) if values.dtype.kind in "if" else valid.copy()
-            return around, values, valid, _codes([values[place] for place in deciding], valid)
+            return values, valid, _codes([values[place] for place in deciding], valid)
 
         for margin in (_GLANCE,) if self.lossy else (0, _GLANCE):
-            around, values, valid, codes = look(margin)
-            if not codes.any() or not crop(_fill(codes, around, grid, at_most=True), around, core).any():
+            around = core.grow(margin).clip(grid.window)
+            values, valid, codes = look(around)
+            if not codes.any() or not (possible := crop(_fill(codes, around, grid, at_most=True), around, core)).any():
                 break
         else:
-            around, values, valid, codes = look(self.reach(grid))
-            fill = _fill(codes, around, grid, at_most=False)
-            if ringing and values.dtype == np.uint8:
-                _spread(fill, _nearly(values[deciding]), ringing)
-            valid &= fill == 0
+            rows, columns = (np.flatnonzero(possible.max(axis=axis)).tolist() for axis in (1, 0))
+            doubted = (
+                Window(rows[0], columns[0], rows[-1] + 1, columns[-1] + 1).shift(*core[:2]).grow(ringing).clip(core)
+            )
+            wider = doubted.grow(self.reach(grid)).clip(grid.window)
+            near, _, codes = look(wider)
+            fill = _fill(codes, wider, grid, at_most=False)
+            if ringing and near.dtype == np.uint8 and fill.any():
+                _spread(fill, _nearly(near[deciding]), ringing)
+            crop(valid, around, doubted)[crop(fill, wider, doubted) > 0] = False
         values = crop(values, around, window)
         picked = values if wanted == list(bands) else values[[wanted.index(band) for band in bands]]
         return picked, np.ascontiguousarray(crop(valid, around, window))
@@ -88,11 +94,12 @@ def _codes(bands: Sequence[np.ndarray], valid: np.ndarray) -> np.ndarray:
     for code, value in enumerate(_USUAL.get(dtype.kind, ()), 1):
         if dtype.kind != "f" and not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
             continue
-        found = bands[0] == value
-        if found.any():
-            for band in bands[1:]:
-                found &= band == value
-            codes |= (found & valid).view(np.uint8) * np.uint8(code)
+        for strip in Window.of_shape(valid.shape).tiles(_STRIP, valid.shape[1]):
+            found = bands[0][strip.slices] == value
+            if found.any():
+                for band in bands[1:]:
+                    found &= band[strip.slices] == value
+                codes[strip.slices] |= (found & valid[strip.slices]).view(np.uint8) * np.uint8(code)
     return codes
 
 
@@ -122,10 +129,22 @@ def _in_runs(line: np.ndarray, length: float) -> np.ndarray:
 
 
 @compiled
+def _count(line: np.ndarray) -> np.int32:
+    """Of codes. This loop is made of vectors, so it is the quick way past a row that holds few."""
+    count = np.int32(0)
+    for index in range(len(line)):
+        count = np.int32(count + (line[index] != 0))
+    return count
+
+
+@compiled
 def _mark_squares(codes: np.ndarray, side: int, fill: np.ndarray) -> None:
     """Mark the last corner of each square of one code."""
     rows = np.zeros(codes.shape[1], np.int32)  # in each column: how many rows in a row have ended a long run there
     for row in range(codes.shape[0]):
+        if _count(codes[row]) < side:
+            rows[:] = 0
+            continue
         run = 0
         for column in range(codes.shape[1]):
             code = codes[row, column]
@@ -144,7 +163,7 @@ def _spread(fill: np.ndarray, codes: np.ndarray, steps: int) -> None:
     height, width = fill.shape
     ring = [np.int64(0) for _ in range(0)]
     for row in range(height):
-        for column in range(width):
+        for column in range(width if _count(fill[row]) else 0):
             if fill[row, column] == 0:
                 continue
             inner = 0 < row < height - 1 and 0 < column < width - 1

@@ -89,6 +89,8 @@ class BaseImage:
         values = values if valid.all() else np.where(valid, values, values.dtype.type(0))
         if self.step == (1, 1):
             return values, valid
+        if self.doubled:
+            return _picked(values, rows, columns), _picked(valid, rows, columns)
         whole = np.stack([resample(band, rows, columns) for band in values])
         if valid.all():
             return whole, np.ones(window.shape, bool)
@@ -112,7 +114,9 @@ class BaseImage:
 
     def _blocks(self, window: Window) -> Iterator[tuple[Window, np.ndarray, np.ndarray]]:
         """The parts of a window that have valid pixels, with their values and those pixels."""
-        for block in window.tiles(max(8, int(READ_SIDE / max(*self.step, 1)))):
+        # Plain bytes take little room, and each seam between two reads would be decoded twice.
+        side = READ_SIDE * (2 if self.step == (1, 1) and self.source.dtype == "uint8" else 1)
+        for block in window.tiles(max(8, int(side / max(*self.step, 1)))):
             values, found = self.values(block)
             if found.any():
                 yield block, values, found
@@ -122,6 +126,9 @@ class BaseImage:
         values = np.zeros((len(self.bands), *around.shape), np.uint8 if in_bytes else np.float32)
         valid = np.zeros(around.shape, bool)
         for block, own, found in self._blocks(around):
+            if block == around and own.dtype == values.dtype:
+                values, valid = own, found
+                break
             crop(valid, around, block)[...] = found
             for target, band in zip(crop(values, around, block), own, strict=True):
                 target[...] = to_bytes(band, 0, 255) if in_bytes and band.dtype != np.uint8 else band
@@ -162,6 +169,10 @@ class BaseImage:
             for index, spot in enumerate(islice(self.spots(), _SPOTS))
         }
         return job(_survey_samples, name=self.source.name, dtype=self.source.dtype, **samples)
+
+
+def _picked(pixels: np.ndarray, rows: Taps, columns: Taps) -> np.ndarray:
+    return pixels.take(columns.places[:, 0], axis=-1).take(rows.places[:, 0], axis=-2)
 
 
 def _with_source(image: BaseImage, source: Source) -> BaseImage:

@@ -10,6 +10,8 @@ from boundreg_dask.filters.smoothing import to_bytes
 from boundreg_dask.geometry.windows import Window, crop, mirror
 from boundreg_dask.storage.score_store import score_levels
 
+_STRIP = 128  # rows that are rescaled at once, and stay in cache
+
 
 class BaseReader(NamedTuple):
     """`read` gives the (band, row, column) bytes and the valid pixels of any window within `extent`."""
@@ -32,9 +34,17 @@ class BaseReader(NamedTuple):
 
         def read(window: Window) -> tuple[np.ndarray, np.ndarray]:
             rows, columns = taps(window.top, window.bottom, factor), taps(window.left, window.right, factor)
-            base, valid = self.mirrored(Window(rows.start, columns.start, rows.stop, columns.stop))
-            whole = np.ones(window.shape, bool) if valid.all() else resample(~valid, rows, columns) == 0
-            return np.stack([to_bytes(resample(band, rows, columns), 0, 255) for band in base]) * whole, whole
+            held = Window(rows.start, columns.start, rows.stop, columns.stop)
+            base, valid = self.mirrored(held)
+            scaled, whole = np.empty((len(base), *window.shape), np.uint8), np.ones(window.shape, bool)
+            for strip in window.tiles(_STRIP, window.shape[1]):
+                rows = taps(strip.top, strip.bottom, factor)
+                source = held._replace(top=rows.start, bottom=rows.stop)
+                for target, band in zip(crop(scaled, window, strip), crop(base, held, source), strict=True):
+                    target[...] = to_bytes(resample(band, rows, columns), 0, 255)
+                if not (known := crop(valid, held, source)).all():
+                    crop(whole, window, strip)[...] = resample(~known, rows, columns) == 0
+            return scaled if whole.all() else scaled * whole, whole
 
         return self if factor == 1 else BaseReader(read, layer_extent(self.extent.scale(0.5), factor).scale(2))
 
