@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boundreg_dask.filters.blocks import by_blocks
 from boundreg_dask.filters.smoothing import blur, radius, trim
 from boundreg_dask.filters.stencil import ORIENTATIONS, turned
 from boundreg_dask.jit import compiled
@@ -26,6 +27,12 @@ class Context(NamedTuple):
 
 def context_planes(level: np.ndarray) -> Context:
     """From a score in 0..1. The results leave off CONTEXT_REACH pixels on every side."""
+    *planes, orientation, line = by_blocks(_context_block, level, reach=CONTEXT_REACH)
+    return Context(planes, orientation, line)
+
+
+def _context_block(level: np.ndarray) -> list[np.ndarray]:
+    level = np.ascontiguousarray(level)
     fine = blur(level, FINE, CONTEXT_REACH - _LINE_REACH)
     shape = trim(fine, _LINE_REACH).shape
     line, contrast = np.empty((2, *shape), np.float32)
@@ -33,7 +40,7 @@ def context_planes(level: np.ndarray) -> Context:
     _line_filters((fine * np.float32(255 * _SUBSTEPS)).astype(np.uint16), _LINE_TAPS, line, contrast, orientation)
     planes = [trim(root_bytes(level), CONTEXT_REACH), trim(root_bytes(fine), _LINE_REACH)]
     planes += [root_bytes(blur(level, WIDE, CONTEXT_REACH)), root_bytes(line), root_bytes(contrast)]
-    return Context(planes, orientation, line)
+    return [*planes, orientation, line]
 
 
 def root_bytes(plane: np.ndarray) -> np.ndarray:

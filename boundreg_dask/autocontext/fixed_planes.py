@@ -7,9 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from boundreg_dask.filters.blocks import by_blocks
 from boundreg_dask.filters.measures import Measures, colour_count
 from boundreg_dask.filters.normalisation import MIDDLE
 from boundreg_dask.filters.smoothing import blur, halve, radius, to_bytes, trim
+from boundreg_dask.jit import compiled
 
 FINE, WIDE = 1.5, 5.0  # sigmas, in working pixels
 _EDGE_SCALES, _SURROUNDINGS = (1.0, 2.5, 6.0), 4.0
@@ -60,8 +62,11 @@ def basic_planes(measures: Measures, coherence: np.ndarray, margin: int) -> list
 
 def band_planes(base: np.ndarray, valid: np.ndarray, margin: int) -> list[np.ndarray]:
     """The cheapest: brightness, how red and blue differ from green, and any further bands. From base-grid bytes."""
-    filled = base if valid.all() else np.where(valid, base, np.uint8(MIDDLE))
-    bands = [trim(halve(band), margin) for band in filled]
+    return by_blocks(_band_planes, trim(base, 2 * margin), trim(valid, 2 * margin), scale=2)
+
+
+def _band_planes(base: np.ndarray, valid: np.ndarray) -> list[np.ndarray]:
+    bands = [halve(band) for band in (base if valid.all() else np.where(valid, base, np.uint8(MIDDLE)))]
     if len(bands) < 3:
         return [to_bytes(band, 0, 1) for band in bands]
     red, green, blue, *further = bands
@@ -79,18 +84,12 @@ def edge_planes(measures: Measures, margin: int) -> list[np.ndarray]:
     light, texture, rest = np.sqrt(measures.brightness), np.sqrt(measures.gradient), radius(_SURROUNDINGS)
     planes = []
     for scale in _EDGE_SCALES:
-        slopes = [
-            _squared_slope(blur(plane, scale, margin - rest - 1)) * np.float32(scale**2)
-            for plane in (light, red_green, yellow_blue, texture)
-        ]
-        hue = np.sqrt(slopes[1] + slopes[2])
-        edge = np.sqrt(slopes[0] + slopes[1] + slopes[2])
+        blurred = tuple(blur(plane, scale, margin - rest - 1) for plane in (light, red_green, yellow_blue, texture))
+        slopes = edge, edge_root, hue_root, texture_root = np.empty((4, *trim(blurred[0], 1).shape), np.float32)
+        _slopes(blurred, np.float32(scale**2), slopes)
         relative = trim(edge, rest) / (blur(edge, _SURROUNDINGS) + np.float32(0.004))
-        planes += [to_bytes(np.sqrt(trim(edge, rest)), 0, 0.7), to_bytes(relative, 0, 5)]
-        planes += [
-            to_bytes(np.sqrt(trim(hue, rest)), 0, 0.7),
-            to_bytes(np.sqrt(np.sqrt(trim(slopes[3], rest))), 0, 0.4),
-        ]
+        planes += [trim(to_bytes(edge_root, 0, 0.7), rest), to_bytes(relative, 0, 5)]
+        planes += [trim(to_bytes(hue_root, 0, 0.7), rest), trim(to_bytes(texture_root, 0, 0.4), rest)]
     planes += [
         to_bytes(blur(plane, WIDE, margin), *span)
         for plane, span in ((red_green, (-0.5, 0.8)), (yellow_blue, (-0.7, 0.9)), (texture, (0, 0.4)))
@@ -98,5 +97,23 @@ def edge_planes(measures: Measures, margin: int) -> list[np.ndarray]:
     return [*planes, to_bytes(blur(light, 1, margin) - blur(light, 3, margin), -0.15, 0.15)]
 
 
-def _squared_slope(plane: np.ndarray) -> np.ndarray:
-    return (plane[1:-1, 2:] - plane[1:-1, :-2]) ** 2 + (plane[2:, 1:-1] - plane[:-2, 1:-1]) ** 2
+@compiled
+def _slopes(planes: tuple[np.ndarray, ...], gain: float, slopes: np.ndarray) -> None:
+    """Of light, two hues and texture: the slope of the first three, its root, and the roots of hue's and texture's."""
+    width = slopes.shape[2]
+    squares = np.empty((4, width), np.float32)
+    light, red_green, yellow_blue, texture = squares[0], squares[1], squares[2], squares[3]
+    for y in range(slopes.shape[1]):
+        for index in range(4):
+            plane, row = planes[index], squares[index]
+            above, below, before, after = plane[y][1:], plane[y + 2][1:], plane[y + 1], plane[y + 1][2:]
+            for x in range(width):
+                across, down = after[x] - before[x], below[x] - above[x]
+                row[x] = (across * across + down * down) * gain
+        edge, edge_root, hue_root, texture_root = slopes[0, y], slopes[1, y], slopes[2, y], slopes[3, y]
+        for x in range(width):
+            edge[x] = np.sqrt(light[x] + red_green[x] + yellow_blue[x])
+            edge_root[x] = np.sqrt(edge[x])
+        for x in range(width):
+            hue_root[x] = np.sqrt(np.sqrt(red_green[x] + yellow_blue[x]))
+            texture_root[x] = np.sqrt(np.sqrt(texture[x]))

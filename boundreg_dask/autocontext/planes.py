@@ -18,6 +18,7 @@ from boundreg_dask.autocontext.fixed_planes import (
     edge_planes,
 )
 from boundreg_dask.autocontext.pb_planes import PB_NAMES, PB_REACH, PB_TEXTONS, pb_planes
+from boundreg_dask.filters.blocks import by_blocks
 from boundreg_dask.filters.measures import MEASURES_REACH, colour_count, measure
 from boundreg_dask.filters.smoothing import trim
 from boundreg_dask.filters.structure import STRUCTURE_REACH, orientation_of, structure
@@ -85,19 +86,26 @@ class Planes:
 
     def of_image(self, base: np.ndarray, valid: np.ndarray, place: Placing | None = None) -> ImagePlanes:
         """From base-grid bytes, whose `place` only a deep bank needs. The results leave off `reach` working pixels."""
-        bands = band_planes(base, valid, self.reach) if "bands" in self.kinds else []
         if not self.deep:
             planes, orientation = self._shallow(base, valid)
-            return ImagePlanes(planes + bands, orientation)
+            return ImagePlanes(planes + self._bands(base, valid), orientation)
         assert place is not None
-        planes = [] if self.kinds == ("bands",) else self._shallow(base, valid)[0]
         _, near, cosine, sine = deep = self.deep.planes(base, valid, place, self.reach)
-        orientation = orientation_of(*((plane - np.float32(ZERO)) / np.float32(PER_COSINE) for plane in (cosine, sine)))
-        return ImagePlanes(planes + bands + deep, orientation, near > _HINT)
+        planes = [] if self.kinds == ("bands",) else self._shallow(base, valid)[0]
+        (orientation,) = by_blocks(_deep_orientation, cosine, sine)
+        return ImagePlanes(planes + self._bands(base, valid) + deep, orientation, near > _HINT)
+
+    def _bands(self, base: np.ndarray, valid: np.ndarray) -> list[np.ndarray]:
+        return band_planes(base, valid, self.reach) if "bands" in self.kinds else []
 
     def _shallow(self, base: np.ndarray, valid: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
         spare = 2 * (self.reach - self._shallow_reach)
-        measures, margin = measure(trim(base, spare), trim(valid, spare)), self._shallow_reach - MEASURES_REACH
+        pixels = trim(base, spare), trim(valid, spare)
+        *planes, orientation = by_blocks(self._shallow_block, *pixels, reach=self._shallow_reach, scale=2)
+        return planes, orientation
+
+    def _shallow_block(self, base: np.ndarray, valid: np.ndarray) -> list[np.ndarray]:
+        measures, margin = measure(base, valid), self._shallow_reach - MEASURES_REACH
         coherence, orientation = structure(measures, margin)
         planes = basic_planes(measures, coherence, margin) if "basic" in self.kinds else []
         planes += edge_planes(measures, margin) if "edges" in self.kinds else []
@@ -105,10 +113,14 @@ class Planes:
         if self.banks:
             sources = channels(measures, self.luv)
             planes += [plane for bank in self.banks for plane in bank.planes(sources[bank.channel], margin)]
-        return planes, orientation
+        return [*planes, orientation]
 
     def of_score(self, level: np.ndarray) -> Context:
         """From a score in 0..1. The results leave off CONTEXT_REACH pixels."""
         context = context_planes(level)
         learned = self.context_bank.planes(level, CONTEXT_REACH) if self.context_bank else []
         return context._replace(planes=context.planes * self._fixed_context + learned)
+
+
+def _deep_orientation(*responses: np.ndarray) -> list[np.ndarray]:
+    return [orientation_of(*((plane - np.float32(ZERO)) / np.float32(PER_COSINE) for plane in responses))]

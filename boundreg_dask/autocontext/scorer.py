@@ -104,23 +104,24 @@ class AutoContext:
     def sized_for(self, grid: Grid) -> Self:
         return self
 
-    def score(self, image: BaseReader, core: Window) -> dict[str, np.ndarray]:
+    def score(self, image: BaseReader, core: Window, all_stages: bool = True) -> dict[str, np.ndarray]:
+        kept = self.stage_count if all_stages else 1
         if self.radii:
-            return self._score_radii(image, core)
+            return self._score_radii(image, core, kept)
         scores, tile = _run_chain(self.chains[0], self.layout, image, core)
-        stages = np.stack(scores)[:, None]
+        stages = np.stack(scores[-kept:])[:, None]
         interior = {"interior": tile.score(self.interior, tile.valid, logistic=False)} if self.interior else {}
         return {"score": stages[-1], "stages": stages, **interior}
 
-    def _score_radii(self, image: BaseReader, core: Window) -> dict[str, np.ndarray]:
+    def _score_radii(self, image: BaseReader, core: Window, kept: int) -> dict[str, np.ndarray]:
         covered, working = coverage(image.mirrored(core.scale(2))[1]), image.extent.scale(0.5)
-        stages = np.empty((self.stage_count, len(self.layers), *core.shape), np.uint8)
+        stages = np.empty((kept, len(self.layers), *core.shape), np.uint8)
         around = core.grow(self._combining_reach)
         inside, last = around.clip(working), []
         for index, (_, chain, factor) in enumerate(self.layers):
             window = layer_window(inside, factor, working)
             own = _run_chain(self.chains[chain], self.layout, image.rescaled(factor), window)[0]
-            levels = [to_working_grid(scores, factor, inside, working) for scores in own]
+            levels = [to_working_grid(scores, factor, inside, working) for scores in own[-kept:]]
             stages[:, index] = [
                 np.where(covered, score_bytes(crop(level, inside, core)) * (covered > 2), MASKED) for level in levels
             ]
@@ -141,9 +142,10 @@ class AutoContext:
 
     def memory(self, bands: int, extent: Window) -> tuple[float, float]:
         finest = min(1, *(layer.factor for layer in self.layers))
-        planes = (64 + 16 * bands + 3 * self.planes.count(with_context=True)) / finest**2
+        filtering = 24 + 4 * bands if self.planes.kinds == ("bands",) and self.planes.deep else 64 + 16 * bands
+        planes = filtering + 3 * self.planes.count(with_context=True)
         deep = 4 * self.planes.deep.scratch_bytes if self.planes.deep else 0
-        return planes + deep + 20 * (len(self.layers) - 1), 0
+        return (planes + deep) / finest**2 + 20 * (len(self.layers) - 1), 0
 
     @property
     def nanoseconds(self) -> float:

@@ -73,10 +73,27 @@ def resample(plane: np.ndarray, rows: Taps, columns: Taps) -> np.ndarray:
     if plane.shape != (rows.stop - rows.start, columns.stop - columns.start):
         raise ValueError("the plane does not match its taps")
     source = np.ascontiguousarray(plane, np.uint8 if plane.dtype in (np.uint8, np.bool_) else np.float32)
+    if _doubles(rows) and _doubles(columns):
+        doubled = np.empty((len(rows.places), len(columns.places)), np.float32)
+        _double(source.astype(np.float32, copy=False), _phase(rows), _phase(columns), doubled)
+        return doubled
     # Gathering along a row is the slow pass, so it runs on whichever side has fewer rows.
     if rows.step >= 1:
         return _across(_down(source, rows), columns)
     return _down(_across(source.astype(np.float32, copy=False), columns), rows)
+
+
+def _phase(taps: Taps) -> int:
+    return int(taps.weight[0, 0] < 0.5)
+
+
+def _doubles(taps: Taps) -> bool:
+    """Whether they only interpolate to pixels of half the size, as for every score. That needs no gathering."""
+    if taps.step != 0.5 or taps.places.shape[1] != 2:
+        return False
+    index, odd = np.divmod(np.arange(len(taps.places)) + _phase(taps), 2)
+    weight = np.array([[0.75, 0.25], [0.25, 0.75]])[odd]
+    return np.array_equal(taps.places.T, [index, index + 1]) and np.array_equal(taps.weight, weight)
 
 
 def _down(source: np.ndarray, rows: Taps) -> np.ndarray:
@@ -95,6 +112,22 @@ def _in_pairs(taps: Taps) -> tuple[np.ndarray, np.ndarray]:
     """The loops take two taps at a time, which for interpolation is all of them."""
     spare = [(0, 0), (0, taps.places.shape[1] % 2)]
     return np.pad(taps.places, spare, "edge"), np.pad(taps.weight, spare)
+
+
+@compiled
+def _double(source: np.ndarray, top: int, left: int, doubled: np.ndarray) -> None:
+    """To the last bit what `_mix_columns` and then `_mix_rows` give."""
+    near, far = np.float32(0.75), np.float32(0.25)
+    wide = np.empty((2, 2 * source.shape[1]), np.float32)
+    for y in range(len(source)):
+        before, after, line = source[y], source[y][1:], wide[y % 2]
+        for x in range(len(after)):
+            line[2 * x], line[2 * x + 1] = before[x] * near + after[x] * far, before[x] * far + after[x] * near
+        above, below = wide[1 - y % 2][left:], line[left:]
+        for place in range(max(2 * y - 2 - top, 0), min(2 * y - top, len(doubled))):
+            row, (first, second) = doubled[place], (far, near) if (place + top) % 2 else (near, far)
+            for x in range(len(row)):
+                row[x] = above[x] * first + below[x] * second
 
 
 @compiled

@@ -34,8 +34,11 @@ class Scorer(Protocol):
     def sized_for(self, grid: Grid) -> "Scorer":
         """For an image on this grid of its own, in a model that learned from photographs."""
 
-    def score(self, image: BaseReader, core: Window) -> dict[str, np.ndarray]:
-        """The bytes of `score` (radius, y, x), `stages` (stage, radius, y, x) and any `interior` (y, x)."""
+    def score(self, image: BaseReader, core: Window, all_stages: bool = True) -> dict[str, np.ndarray]:
+        """The bytes of `score` (radius, y, x), `stages` (stage, radius, y, x) and any `interior` (y, x).
+
+        Without `all_stages`, the stages before the last may be left out.
+        """
 
     @property
     def feature_axes(self) -> dict[str, Any]:

@@ -25,16 +25,18 @@ def tile_input(model: Model, core: Window, extent: Window) -> Window:
     return core.grow(model.halo).scale(2).clip(extent)
 
 
-def score_tile(model: Model, image: BaseReader, core: Window) -> TileScores:
+def score_tile(model: Model, image: BaseReader, core: Window, all_stages: bool = True) -> TileScores:
     held = tile_input(model, core, image.extent)
     image = BaseReader.holding(*image.read(held), held, image.extent)
-    stages = np.full((model.stage_count, len(model.layers), *core.shape), MASKED, np.uint8)
+    stages = np.full((model.stage_count if all_stages else 1, len(model.layers), *core.shape), MASKED, np.uint8)
     scores = {"score": stages[-1], "stages": stages, "interior": np.full(core.shape, MASKED, np.uint8)}
     if image.mirrored(core.scale(2))[1].any():
-        scores |= model.scorer.score(image, core)
-    if model.description.photographs and not model.description.radii:
-        stages, fade = scores["stages"], _frame_fade(core, image.extent.scale(0.5))
-        stages = np.where(stages == MASKED, stages, (stages * fade).astype(np.uint8))
+        scores |= model.scorer.score(image, core, all_stages)
+    inner = image.extent.scale(0.5).grow(-_FADE)
+    if model.description.photographs and not model.description.radii and core.clip(inner) != core:
+        stages, fade = scores["stages"].copy(), _frame_fade(core, image.extent.scale(0.5))
+        rim = fade < 1
+        stages[..., rim] = np.where(stages[..., rim] == MASKED, MASKED, stages[..., rim] * fade[rim])
         scores |= {"score": stages[-1], "stages": stages}
     return TileScores(**scores)
 
@@ -45,4 +47,4 @@ def _frame_fade(core: Window, extent: Window) -> np.ndarray:
         np.minimum(np.arange(*own) - first, last - 1 - np.arange(*own))
         for own, (first, last) in zip(core.ranges, extent.ranges, strict=True)
     )
-    return np.minimum(np.minimum.outer(rows, columns) / _FADE, 1)
+    return np.minimum.outer(rows / _FADE, columns / _FADE)

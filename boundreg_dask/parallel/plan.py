@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from boundreg_dask.errors import InputError
 from boundreg_dask.geometry.windows import Window
 
-LARGEST, SMALLEST = 1536, 64  # automatic tile sides, in working pixels; larger tiles are no faster
+LARGEST, USUAL, SMALLEST = 2560, 1536, 64  # automatic tile sides, in working pixels
+_LEAN = 1.25 * 2**30  # bytes; beyond this, getting the memory for a tile above the usual costs more than halos do
 MAX_CHUNK, MAX_TILES = 768, 2_000_000
 
 
@@ -54,7 +55,8 @@ def make_plan(
     """`memory` is what one thread may use."""
     if tile_size is not None and (tile_size < 1 or not tiles):
         raise InputError("--tile-size takes a number of pixels, from 1, and does not go with --no-tiles.")
-    fitting = [side for side in range(LARGEST, SMALLEST - 1, -SMALLEST) if cost.peak(side, extent) <= memory]
+    sides = range(LARGEST, SMALLEST - 1, -SMALLEST)
+    fitting = [side for side in sides if cost.peak(side, extent) <= (memory if side <= USUAL else min(memory, _LEAN))]
     if tile_size is None and tiles:
         side = _even_split(extent, fitting[0], threads) if fitting else SMALLEST
     else:

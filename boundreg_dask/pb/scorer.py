@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from boundreg_dask.filters.blocks import even_blocks
 from boundreg_dask.filters.measures import MEASURES_REACH, coverage, measure
 from boundreg_dask.filters.oriented_filters import ANGLES, ORIENTATIONS
 from boundreg_dask.filters.smoothing import trim
@@ -49,10 +50,10 @@ class Pb:
     def sized_for(self, grid: Grid) -> Self:
         return replace(self, cues=sized_cues(self.cues, grid), on_photograph=not _is_scene(grid))
 
-    def score(self, image: BaseReader, core: Window) -> dict[str, np.ndarray]:
+    def score(self, image: BaseReader, core: Window, all_stages: bool = True) -> dict[str, np.ndarray]:
         scores = np.full(core.shape, MASKED, np.uint8)
         for block, base, valid, covered in _blocks(image, core, self.halo):
-            best = score_bytes(np.max(list(self._oriented(image.extent, block, base, valid)), axis=0))
+            best = score_bytes(reduce(np.maximum, self._oriented(image.extent, block, base, valid)))
             crop(scores, core, block)[...] = np.where(covered, best * (covered > 2), MASKED)
         return {"score": scores[None], "stages": scores[None, None]}
 
@@ -70,8 +71,8 @@ class Pb:
             plane = self.classifier.probability(features)
             normals = [angle + side + aside for side in (0, math.pi) for aside in (-_FAN, _FAN)]
             shifts = [(round(depth * math.cos(normal)), round(depth * math.sin(normal))) for normal in normals]
-            seen = np.all([crop(real, around, block.shift(*shift)) for shift in shifts], axis=0)
-            yield plane if self.on_photograph else plane * seen
+            seen = (crop(real, around, block.shift(*shift)) for shift in shifts)
+            yield plane if self.on_photograph or real.all() else plane * reduce(np.logical_and, seen)
 
     @property
     def feature_axes(self) -> dict[str, Any]:
@@ -125,7 +126,7 @@ def _is_scene(grid: Grid) -> bool:
 
 def _blocks(image: BaseReader, core: Window, halo: int) -> Iterator[tuple[Window, np.ndarray, np.ndarray, np.ndarray]]:
     """Each block that is not all masked, its base pixels and their validity with the halo, and its coverage."""
-    for block in core.tiles(*(-(-length // -(-length // _BLOCK)) for length in core.shape)):
+    for block in even_blocks(core, _BLOCK):
         base, valid = image.mirrored(block.grow(halo).scale(2))
         if (covered := trim(coverage(valid), halo)).any():
             yield block, base, valid, covered

@@ -126,18 +126,26 @@ def _store_tile(model: Model, image: BaseImage, core: Window, area: Area, target
     arrays = {name: store.array(name) for name in target.arrays}
     if mark and (earlier := _earlier_preview(mark, (store.read(core, name) for name in arrays))) is not None:
         return earlier
-    held = tile_input(model, core, image.extent)
-    base, valid, picture = image.pictured(held)
-    reader = BaseReader.holding(base, valid, held, image.extent)
-    scores = zoned_scores(model, image, core, tuple(arrays)) or score_tile(model, reader, core)._asdict()
+    scores, picture = _scores_and_picture(model, image, core, tuple(arrays))
     layers = {name: np.where(area.mask(core), scores[name], np.uint8(MASKED)) for name in arrays}
     for name, array in arrays.items():
         array[store.place(core)] = layers[name]
-    piece = target.preview.piece(core, mirror(picture, held, core.scale(2)), layers["score"].max(axis=0))
+    piece = target.preview.piece(core, picture, layers["score"].max(axis=0))
     if mark:
         np.savez(content := io.BytesIO(), checksum=_checksum(layers.values()), preview=piece)
         write_whole(mark, content.getvalue())
     return piece
+
+
+def _scores_and_picture(
+    model: Model, image: BaseImage, core: Window, names: tuple[str, ...]
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    scores = zoned_scores(model, image, core, names)
+    held = core.scale(2).clip(image.extent) if scores else tile_input(model, core, image.extent)
+    base, valid, picture = image.pictured(held)
+    reader = BaseReader.holding(base, valid, held, image.extent)
+    scores = scores or score_tile(model, reader, core, "stages" in names)._asdict()
+    return scores, mirror(picture, held, core.scale(2))
 
 
 def _earlier_preview(mark: UPath, layers: Iterable[np.ndarray]) -> np.ndarray | None:
