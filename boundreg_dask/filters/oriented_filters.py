@@ -10,6 +10,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import dawsn
 
+from boundreg_dask.filters.lanes import LANES, load, roomy, roomy_copy, store
 from boundreg_dask.filters.resampling import keys_cubic
 from boundreg_dask.filters.smoothing import trim
 from boundreg_dask.jit import compiled
@@ -19,7 +20,6 @@ ANGLES = tuple(math.pi * step / ORIENTATIONS for step in range(ORIENTATIONS))
 ELONGATION = 3
 _ALONG, _ACROSS = 2.5, 4.2  # where the profiles are cut off, in their own sigmas
 _FINE = 0.125  # pixels between the samples of a profile
-_AT_ONCE = 4  # taps that one pass over a row adds
 _PEN = 0.65  # a sigma, in pixels
 Curve = Callable[[np.ndarray], np.ndarray]
 
@@ -77,8 +77,9 @@ def pair_reach(scale: float) -> int:
 def quadrature_pair(plane: np.ndarray, scale: float, angle: float, margin: int) -> tuple[np.ndarray, np.ndarray]:
     """The even and odd responses, less `margin` pixels a side. `scale` is the sigma along the boundary."""
     along, even, odd = _kernels(scale, angle)
-    smooth = _correlate(trim(plane, margin - pair_reach(scale)), along)
-    return _correlate(smooth, even), _correlate(smooth, odd)
+    (smooth,) = _correlate(roomy_copy(trim(plane, margin - pair_reach(scale))), along)
+    even, odd = _correlate(smooth, even, odd)
+    return even, odd
 
 
 def oriented_energy(plane: np.ndarray, scale: float, angle: float, margin: int) -> np.ndarray:
@@ -86,23 +87,32 @@ def oriented_energy(plane: np.ndarray, scale: float, angle: float, margin: int) 
     return even * even + odd * odd
 
 
-def _correlate(plane: np.ndarray, kernel: np.ndarray) -> np.ndarray:
-    rows, columns = np.nonzero(kernel)
-    spare = (0, -len(rows) % _AT_ONCE)
-    sums = np.zeros(trim(plane, len(kernel) // 2).shape, np.float32)
-    offsets, weights = np.pad(rows * plane.shape[1] + columns, spare), np.pad(kernel[rows, columns], spare)
-    _add_taps(np.ascontiguousarray(plane, np.float32), offsets, weights.astype(np.float32), sums)
+def _correlate(plane: np.ndarray, *kernels: np.ndarray) -> list[np.ndarray]:
+    """A `roomy` plane with a kernel that is the same when turned round, and perhaps a second that changes its sign."""
+    side = len(kernels[0])
+    weights = np.reshape(kernels, (len(kernels), -1))[:, : side**2 // 2 + 1].astype(np.float32)
+    weights[:, -1] /= 2  # the centre is its own opposite
+    rows, columns = np.divmod(taps := np.flatnonzero(weights.any(axis=0)), side)
+    sums = [roomy(trim(plane, side // 2).shape) for _ in kernels]
+    offsets = (rows - side // 2) * plane.shape[1] + columns - side // 2
+    _add_taps(plane, side // 2, offsets, np.ascontiguousarray(weights[:, taps]), sums[0], sums[-1])
     return sums
 
 
 @compiled
-def _add_taps(plane: np.ndarray, offsets: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
-    pixels = plane.reshape(-1)
-    for y in range(len(sums)):
-        row, start = sums[y], y * plane.shape[1]
-        for tap in range(0, len(offsets), _AT_ONCE):
-            a, b = pixels[start + offsets[tap] :], pixels[start + offsets[tap + 1] :]
-            c, d = pixels[start + offsets[tap + 2] :], pixels[start + offsets[tap + 3] :]
-            of_a, of_b, of_c, of_d = weights[tap], weights[tap + 1], weights[tap + 2], weights[tap + 3]
-            for x in range(len(row)):
-                row[x] += (a[x] * of_a + b[x] * of_b) + (c[x] * of_c + d[x] * of_d)
+def _add_taps(
+    plane: np.ndarray, reach: int, offsets: np.ndarray, weights: np.ndarray, evens: np.ndarray, odds: np.ndarray
+) -> None:
+    """A row's last run spills into the next row, which is written after it."""
+    height, width = evens.shape
+    for y in range(height):
+        for x in range(0, width, LANES):
+            centre = (y + reach) * plane.shape[1] + x + reach
+            even = odd = load(plane, centre) * np.float32(0)
+            for tap in range(len(offsets)):
+                one, opposite = load(plane, centre + offsets[tap]), load(plane, centre - offsets[tap])
+                even += (one + opposite) * weights[0, tap]
+                if len(weights) > 1:
+                    odd += (one - opposite) * weights[1, tap]
+            store(odds, y * width + x, odd)
+            store(evens, y * width + x, even)

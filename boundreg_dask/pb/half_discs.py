@@ -4,12 +4,14 @@ from functools import lru_cache
 
 import numpy as np
 
+from boundreg_dask.filters.lanes import SHORT, floats, load_short, roomy, store
 from boundreg_dask.filters.oriented_filters import ORIENTATIONS
 from boundreg_dask.filters.smoothing import trim
 from boundreg_dask.jit import compiled
 
 MAX_RADIUS = 100  # a disc's count must fit in 16 bits
-_STRIP = 192  # columns whose histograms slide down together, and stay in cache
+_STRIP = 16  # columns whose histograms slide down together, and stay in cache
+_BIN = _STRIP * SHORT  # from one bin's counts to the next one's
 
 
 def half_discs(radius: float) -> np.ndarray:
@@ -21,12 +23,17 @@ def half_discs(radius: float) -> np.ndarray:
 
 
 @lru_cache(maxsize=64)
-def _runs(radius: float) -> np.ndarray:
-    """The vertical runs of each half and, last, of the whole disc, as (shape, column, first row, row past the end)."""
-    halves = half_discs(radius)
-    shapes = np.concatenate([halves, halves.any(axis=0, keepdims=True) | halves[:1, ::-1, ::-1]])
-    steps = np.diff(shapes.swapaxes(1, 2).astype(np.int8), prepend=0, append=0)
-    return np.column_stack([np.argwhere(steps > 0), np.argwhere(steps < 0)[:, 2]])
+def _changes(radius: float) -> tuple[np.ndarray, np.ndarray]:
+    """The (row, column) of each pixel that counts otherwise after the disc's step down, and by how much.
+
+    The first lanes count one half less the other at each orientation, and the next counts the whole disc.
+    """
+    halves = half_discs(radius).astype(np.int16)
+    others = halves[:, ::-1, ::-1]
+    shapes = np.pad([*halves - others, halves[0] + others[0]], [(0, SHORT - ORIENTATIONS - 1), (1, 1), (0, 0)])
+    changes = np.moveaxis(shapes[:, :-1] - shapes[:, 1:], 0, -1)
+    changed = changes.any(axis=-1)
+    return np.argwhere(changed), np.ascontiguousarray(changes[changed])
 
 
 def half_disc_gradient(labels: np.ndarray, bins: int, radius: float, margin: int, leak: float = 0) -> np.ndarray:
@@ -36,55 +43,59 @@ def half_disc_gradient(labels: np.ndarray, bins: int, radius: float, margin: int
     """
     if not 1 <= radius <= MAX_RADIUS or margin < int(radius) or labels.max() >= bins:
         raise ValueError("the disc or the labels are out of range")
-    runs, gradient = _runs(radius), np.zeros((ORIENTATIONS, *trim(labels, margin).shape), np.float32)
-    whole = runs[runs[:, 0] == ORIENTATIONS]
-    unit = 1 / ((whole[:, 3] - whole[:, 2]).sum() * (1 + 2 * leak))
-    cells = (trim(labels, margin - int(radius)).astype(np.uint32) + 1) * np.uint32(_STRIP)
-    _slide(np.ascontiguousarray(cells), bins, runs, np.float32(leak), np.float32(unit), gradient)
+    (places, changes), size = _changes(radius), 2 * int(half_discs(radius)[0].sum())
+    # A disc starts above the image, on a spare bin. There is also an empty bin at either end.
+    held = trim(labels, margin - int(radius)).astype(np.int32) + 1
+    cells = np.pad(held, [(2 * int(radius) + 1, 0), (0, _STRIP)], constant_values=bins + 2) * np.int32(_BIN)
+    shares = 1 / (np.maximum(np.arange(size + 1), 1) * size * (1 + 2 * leak))
+    gradient = np.empty((ORIENTATIONS, *trim(labels, margin).shape), np.float32)
+    counts, offsets = roomy((bins + 3, _STRIP, SHORT), np.int16), places @ [cells.shape[1], 1]
+    _slide(np.ascontiguousarray(cells), offsets, changes, counts, np.float32(leak), shares.astype(np.float32), gradient)
     return gradient
 
 
 @compiled
-def _slide(cells: np.ndarray, bins: int, runs: np.ndarray, leak: float, unit: float, gradient: np.ndarray) -> None:
-    """A step down takes one pixel off each run and adds one, so the work grows with the radius and not the area."""
+def _slide(
+    cells: np.ndarray,
+    offsets: np.ndarray,
+    changes: np.ndarray,
+    counts: np.ndarray,
+    leak: float,
+    shares: np.ndarray,
+    gradient: np.ndarray,
+) -> None:
+    """A step down changes only the pixels on the halves' rims, so the work grows with the radius and not the area."""
+    flat, sums = cells.reshape(-1), np.empty((_STRIP, SHORT), np.float32)
+    run_up = (len(cells) - gradient.shape[1]) // 2
     for left in range(0, gradient.shape[2], _STRIP):
-        width = min(_STRIP, gradient.shape[2] - left)
-        counts = np.zeros((ORIENTATIONS + 1, (bins + 2) * _STRIP), np.int16)  # with an empty bin at either end
-        for y in range(gradient.shape[1]):
-            for run in range(len(runs)):
-                own, column, first, end = counts[runs[run, 0]], left + runs[run, 1], runs[run, 2], runs[run, 3]
-                if y:
-                    entering, leaving = cells[y + end - 1][column:], cells[y + first - 1][column:]
-                    for x in range(width):
-                        own[entering[x] + np.uint64(x)] += 1
-                        own[leaving[x] + np.uint64(x)] -= 1
-                else:
-                    for row in range(first, end):
-                        for x in range(width):
-                            own[cells[row, column + x] + np.uint64(x)] += 1
-            _compare(counts, bins, leak, unit, gradient, y, left, width)
+        counts[:] = 0
+        for y in range(-run_up, gradient.shape[1]):
+            for index in range(len(offsets)):
+                change, first = (
+                    load_short(changes, index * SHORT),
+                    (y + run_up) * cells.shape[1] + left + offsets[index],
+                )
+                for x in range(_STRIP):
+                    at = x * SHORT + flat[np.uint64(first + x)]
+                    store(counts, at, load_short(counts, at) + change)
+            if y >= 0:
+                _compare(counts, leak, shares, sums)
+                for step in range(ORIENTATIONS):
+                    for x in range(min(_STRIP, gradient.shape[2] - left)):
+                        gradient[step, y, np.uint64(left + x)] = sums[x, step]
 
 
 @compiled
-def _compare(
-    counts: np.ndarray, bins: int, leak: float, unit: float, gradient: np.ndarray, y: int, left: int, width: int
-) -> None:
-    """With the whole disc's count t = g + h, a bin adds (2g - t)^2 / t."""
-    total, share = np.empty(_STRIP, np.float32), np.empty(_STRIP, np.float32)
-    sums = np.zeros((ORIENTATIONS, _STRIP), np.float32)
-    for index in range(bins):
-        disc, present = counts[ORIENTATIONS][index * _STRIP :], 0
-        for x in range(_STRIP):
-            total[x] = np.float32(disc[x + _STRIP]) + leak * (np.float32(disc[x]) + np.float32(disc[x + 2 * _STRIP]))
-            share[x] = unit / max(total[x], np.float32(1e-3))
-            present |= total[x] > 0
-        for step in range(ORIENTATIONS if present else 0):
-            half, row = counts[step][index * _STRIP :], sums[step]
-            for x in range(_STRIP):
-                own = np.float32(half[x + _STRIP]) + leak * (np.float32(half[x]) + np.float32(half[x + 2 * _STRIP]))
-                difference = own + own - total[x]
-                row[x] += difference * difference * share[x]
-    for step in range(ORIENTATIONS):
-        target, row = gradient[step, y][left:], sums[step]
-        for x in range(width):
-            target[x] = row[x]
+def _compare(counts: np.ndarray, leak: float, shares: np.ndarray, sums: np.ndarray) -> None:
+    """With the halves' counts g and h, a bin adds (g - h)^2 / (g + h). `shares` holds that scaled for each g + h."""
+    for x in range(_STRIP):
+        total = floats(load_short(counts, 0))  # of the empty bin
+        for index in range(1, len(counts) - 2):
+            at, whole = index * _BIN + x * SHORT, counts[index, x, ORIENTATIONS]
+            gap, share = floats(load_short(counts, at)), shares[np.uint16(whole)]
+            if leak:
+                gap += floats(load_short(counts, at - _BIN) + load_short(counts, at + _BIN)) * leak
+                beside = np.float32(counts[index - 1, x, ORIENTATIONS] + counts[index + 1, x, ORIENTATIONS])
+                share = shares[1] / max(np.float32(whole) + leak * beside, np.float32(1e-3))
+            total += gap * gap * share
+        store(sums, x * SHORT, total)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boundreg_dask.filters.lanes import LANES, load, roomy, roomy_copy, store
 from boundreg_dask.filters.smoothing import trim
 from boundreg_dask.jit import compiled
 
@@ -21,7 +22,16 @@ class Parabola(NamedTuple):
 
     def localised(self, epsilon: float) -> np.ndarray:
         """Equation 1: the height over the distance to the nearest peak, and 0 where the parabola has none."""
-        return np.maximum(self.c, 0) * np.maximum(-2 * self.a, 0) / (np.abs(self.b) + np.float32(epsilon))
+        a, b, c = (np.ascontiguousarray(plane, np.float32).reshape(-1) for plane in self)
+        return _localised(a, b, c, np.float32(epsilon)).reshape(self.c.shape)
+
+
+@compiled
+def _localised(a: np.ndarray, b: np.ndarray, c: np.ndarray, epsilon: float) -> np.ndarray:
+    sharp, zero = np.empty_like(c), np.float32(0)
+    for x in range(len(c)):
+        sharp[x] = max(c[x], zero) * max(np.float32(-2) * a[x], zero) / (abs(b[x]) + epsilon)
+    return sharp
 
 
 @lru_cache(maxsize=1024)
@@ -41,68 +51,59 @@ def fit_parabola(signal: np.ndarray, radius: float, angle: float, margin: int) -
     if radius < SMALLEST_WINDOW or margin < int(radius):
         raise ValueError("the window is out of range")
     half_widths, factors = _window(radius, angle)
-    fits = np.zeros((3, *trim(signal, margin).shape), np.float32)
-    held = np.ascontiguousarray(trim(signal, margin - int(radius)), np.float32)
-    _fit(held, half_widths, np.float32(math.sin(angle)), np.float32(math.cos(angle)), factors, fits)
+    held, fits = roomy_copy(trim(signal, margin - int(radius))), [roomy(trim(signal, margin).shape) for _ in range(3)]
+    moments = roomy((int(radius) + 1, 3, -(-held.shape[1] // LANES) * LANES))
+    _fit(held, half_widths, np.float32(math.sin(angle)), np.float32(math.cos(angle)), factors, moments, *fits)
     return Parabola(*fits)
 
 
 @compiled
 def _fit(
-    signal: np.ndarray, half_widths: np.ndarray, east: float, south: float, factors: np.ndarray, fits: np.ndarray
+    signal: np.ndarray,
+    half_widths: np.ndarray,
+    east: float,
+    south: float,
+    factors: np.ndarray,
+    moments: np.ndarray,
+    a: np.ndarray,
+    b: np.ndarray,
+    c: np.ndarray,
 ) -> None:
-    """A row's moments are widened pixel by pixel, and handed to each disc that has a chord of that width there."""
-    reach, (height, width) = len(half_widths) // 2, fits.shape[1:]
-    moments = np.empty((3, width), np.float32)
-    plain, first, second = moments[0], moments[1], moments[2]
-    for y in range(len(signal)):
-        centre = signal[y][reach:]
-        for x in range(width):
-            plain[x], first[x], second[x] = centre[x], 0, 0
-        for half in range(reach + 1):
-            if half:
-                before, after, step = signal[y][reach - half :], signal[y][reach + half :], np.float32(half) * east
-                _widen(before, after, step, plain, first, second)
-            for chord in range(max(0, y - height + 1), min(len(half_widths), y + 1)):
-                if half_widths[chord] == half:
-                    row, shift = y - chord, np.float32(chord - reach) * south
-                    _add_chord(plain, first, second, shift, fits[2, row], fits[1, row], fits[0, row])
-        if y >= 2 * reach:
-            _solve(factors, fits[0, y - 2 * reach], fits[1, y - 2 * reach], fits[2, y - 2 * reach])
+    """A disc's sums of f, f x and f x^2 are those of its upright chords, moved to its centre two at a time."""
+    reach, (height, width), pitch = len(half_widths) // 2, a.shape, moments.shape[2]
+    for y in range(height):
+        _chords(signal, y + reach, half_widths, south, moments)
+        for x in range(0, width, LANES):  # the last run spills into the next row, which is written after it
+            at = 3 * reach * pitch + x + reach
+            plain, first, second = load(moments, at), load(moments, at + pitch), load(moments, at + 2 * pitch)
+            for away in range(1, reach + 1):
+                at, shift = 3 * half_widths[reach + away] * pitch + x + reach, np.float32(away) * east
+                left, right = load(moments, at - away), load(moments, at + away)
+                first_left, first_right = load(moments, at + pitch - away), load(moments, at + pitch + away)
+                both, rise = left + right, first_right - first_left
+                plain += both
+                first += first_left + first_right + (right - left) * shift
+                squares = load(moments, at + 2 * pitch - away) + load(moments, at + 2 * pitch + away)
+                second += squares + (rise + rise + both * shift) * shift
+            store(a, y * width + x, second * factors[0] - plain * factors[1])
+            store(b, y * width + x, first * factors[3])
+            store(c, y * width + x, plain * factors[2] - second * factors[1])
 
 
 @compiled
-def _widen(
-    before: np.ndarray, after: np.ndarray, step: float, plain: np.ndarray, first: np.ndarray, second: np.ndarray
-) -> None:
-    for x in range(len(plain)):
-        both, rise = after[x] + before[x], after[x] - before[x]
-        plain[x] += both
-        first[x] += rise * step
-        second[x] += both * (step * step)
-
-
-@compiled
-def _add_chord(
-    plain: np.ndarray,
-    first: np.ndarray,
-    second: np.ndarray,
-    shift: float,
-    plain_sum: np.ndarray,
-    first_sum: np.ndarray,
-    second_sum: np.ndarray,
-) -> None:
-    for x in range(len(plain)):
-        level, moment, square = plain[x], first[x], second[x]
-        shifted = moment + shift * level
-        plain_sum[x] += level
-        first_sum[x] += shifted
-        second_sum[x] += square + shift * (moment + shifted)
-
-
-@compiled
-def _solve(factors: np.ndarray, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
-    """In place: the rows come in as the sums of f x^2, f x and f."""
-    count, second, fourth, slope = factors[0], factors[1], factors[2], factors[3]
-    for x in range(len(a)):
-        a[x], b[x], c[x] = count * a[x] - second * c[x], slope * b[x], fourth * c[x] - second * a[x]
+def _chords(signal: np.ndarray, y: int, half_widths: np.ndarray, south: float, moments: np.ndarray) -> None:
+    """The three sums down each column around a row, for each half length that the disc's chords have."""
+    width, pitch = signal.shape[1], moments.shape[2]
+    for x in range(0, width, LANES):
+        plain, half = load(signal, y * width + x), 0
+        first = second = plain * np.float32(0)
+        for wanted in half_widths[: len(half_widths) // 2 + 1]:
+            while half < wanted:
+                half += 1
+                above, below = load(signal, (y - half) * width + x), load(signal, (y + half) * width + x)
+                step = np.float32(half) * south
+                plain, first = plain + (below + above), first + (below - above) * step
+                second += (below + above) * (step * step)
+            store(moments, 3 * half * pitch + x, plain)
+            store(moments, (3 * half + 1) * pitch + x, first)
+            store(moments, (3 * half + 2) * pitch + x, second)
