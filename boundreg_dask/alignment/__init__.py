@@ -1,0 +1,1 @@
+"""Moving lines that are some metres off onto a score."""
