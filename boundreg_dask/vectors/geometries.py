@@ -32,21 +32,13 @@ class Vectors:
     def _tree(self) -> shapely.STRtree:
         return shapely.STRtree(self.geometries)
 
-    def _projection(self, grid: Grid) -> pyproj.Transformer | None:
-        """Where either side has no CRS, their coordinates are taken to be alike."""
-        if not self.crs or not grid.crs or same_crs(self.crs, grid.crs):
-            return None
-        try:
-            return pyproj.Transformer.from_crs(self.crs, grid.crs, always_xy=True)
-        except pyproj.exceptions.ProjError as error:
-            raise InputError(
-                f"{self.name} cannot be brought to the image's CRS ({error}). Save it in that CRS."
-            ) from None
-
     def on(self, grid: Grid, margin: float = 0) -> tuple[np.ndarray, np.ndarray]:
         """The geometries within `margin` pixels of a grid, in its pixel coordinates, and their widths."""
         box = shapely.box(*grid.window.grow(int(margin)).box)
-        (west, south, east, north), projection = grid.geometry_to_map(box).bounds, self._projection(grid)
+        (west, south, east, north), projection = (
+            grid.geometry_to_map(box).bounds,
+            projection_onto(grid, self.crs, self.name),
+        )
         if projection:
             west, south, east, north = projection.transform_bounds(west, south, east, north, direction="INVERSE")
         spans = [(west, 180), (-180, east)] if west > east else [(west, east)]  # across the antimeridian
@@ -82,9 +74,27 @@ class Vectors:
         """The error for vectors that lie nowhere on an image."""
         bounds = tuple(shapely.total_bounds(self.geometries))
         own = f"{extent_text(bounds)} ({Grid((1, 1), crs=self.crs).describe_crs() or 'no CRS'})"
-        if projection := self._projection(grid):
+        if projection := projection_onto(grid, self.crs, self.name):
             own += f", which in the image's CRS is {extent_text(projection.transform_bounds(*bounds))}"
         return missed(self.name, own, name, grid)
+
+
+def projection_onto(grid: Grid, crs: str | None, name: str) -> pyproj.Transformer | None:
+    """From the CRS of the vectors of this name. Where either side has none, their coordinates are taken to be alike."""
+    if not crs or not grid.crs or same_crs(crs, grid.crs):
+        return None
+    try:
+        return pyproj.Transformer.from_crs(crs, grid.crs, always_xy=True)
+    except pyproj.exceptions.ProjError as error:
+        raise InputError(f"{name} cannot be brought to the image's CRS ({error}). Save it in that CRS.") from None
+
+
+def believable_crs(crs: str | None, bounds: Any, name: str) -> str | None:
+    """A GeoJSON file that states no CRS claims degrees, whatever it holds."""
+    if crs and pyproj.CRS(crs).is_geographic and np.abs(bounds).max() > 360:
+        log.warning("%s claims degrees but cannot be in them; its coordinates are taken to be the image's.", name)
+        return None
+    return crs
 
 
 def extent_text(bounds: Any) -> str:
@@ -122,14 +132,7 @@ def read_vectors(vectors: Any, query: VectorQuery = EVERYTHING, *, only_polygons
         widths = widths[owners]
     drawn = (shapely.area if only_polygons else shapely.length)(geometries) > 0
     geometries, widths = geometries[drawn], widths[drawn]
-    if (
-        crs
-        and len(geometries)
-        and pyproj.CRS(crs).is_geographic
-        and np.abs(shapely.total_bounds(geometries)).max() > 360
-    ):
-        log.warning("%s claims degrees but cannot be in them; its coordinates are taken to be the image's.", name)
-        crs = None
+    crs = believable_crs(crs, shapely.total_bounds(geometries), name) if len(geometries) else crs
     return Vectors(name, geometries, widths, crs)
 
 

@@ -24,7 +24,7 @@ def osm_query(query: VectorQuery, only_polygons: bool) -> VectorQuery:
 @contextmanager
 def osm_options(query: VectorQuery) -> Iterator[dict[str, str]]:
     """Open options that make a field of each tag that the query names. By itself, GDAL offers only a few."""
-    tags = ",".join(sorted(set(query.names) - {"osm_id", "osm_way_id", "other_tags"})) or "name"
+    tags = ",".join(sorted({*query.names, "highway", "name"} - {"osm_id", "osm_way_id", "other_tags"}))
     layers = "".join(
         f"[{layer}]\nosm_id=yes\nattributes={tags}\n" for layer in ("lines", "multilinestrings", "multipolygons")
     )

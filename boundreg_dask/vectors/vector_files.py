@@ -4,7 +4,8 @@ import re
 import sqlite3
 import warnings
 import zipfile
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -48,6 +49,13 @@ class Features(NamedTuple):
     crs: str | None
 
 
+class OgrLayer(NamedTuple):
+    source: str
+    name: str | int
+    query: VectorQuery
+    options: dict[str, str]  # with which GDAL opens the source
+
+
 def is_vector_file(path: UPath) -> bool:
     """By its name, but for a GeoPackage that holds rasters and no features."""
     if path.suffix.lower() == ".gpkg" and path.is_file():
@@ -67,13 +75,36 @@ def vector_stem(path: UPath) -> str:
 
 
 def read_features(path: UPath, query: VectorQuery, only_polygons: bool) -> Features:
+    with reading(path, query) as local:
+        if is_geoparquet(path):
+            return Features(*read_geoparquet(local, query))
+        with ogr_layers(path, local, query, only_polygons) as layers:
+            parts = [_read_layer(layer) for layer in layers]
+    if len(parts) == 1:
+        return parts[0]
+    fields: dict[str, Any] = {name: None for part in parts for name in part.fields}
+    if query.width_field in fields:
+        widths = (part.fields.get(query.width_field, np.full(len(part.geometries), None)) for part in parts)
+        fields[query.width_field] = np.concatenate(list(widths))
+    return Features(np.concatenate([np.empty(0, object), *(part.geometries for part in parts)]), fields, "EPSG:4326")
+
+
+def is_geoparquet(path: UPath) -> bool:
+    return path.suffix.lower() in (".parquet", ".geoparquet")
+
+
+@contextmanager
+def reading(path: UPath, query: VectorQuery) -> Iterator[Path]:
+    """A local name for a file that is what it claims to be. What fails in reading it becomes an `InputError`."""
     import pyogrio  # it imports pandas, which is slow
 
     _check_format(path)
-    warnings.filterwarnings("ignore", message=r"Measured \(M\) geometry")  # only x and y are used
+    warnings.filterwarnings("ignore", message=r"Measured \(M\) geometry")  # labels need none, and Arrow keeps them
+    if is_geoparquet(path) and query.layer:
+        raise InputError(f"{path} is GeoParquet, which has no layers. Leave out --layer.")
     try:
         with to_read(path) as local:
-            return _read(path, local, query, only_polygons)
+            yield local
     except InputError:
         raise
     except UnicodeDecodeError as error:
@@ -100,60 +131,51 @@ def _check_format(path: UPath) -> None:
         raise InputError(f"{path} is truncated: it is shorter than its header says. Copy it again.")
 
 
-def _read(path: UPath, local: Path, query: VectorQuery, only_polygons: bool) -> Features:
+@contextmanager
+def ogr_layers(path: UPath, local: Path, query: VectorQuery, only_polygons: bool) -> Iterator[list[OgrLayer]]:
+    """The layer that is meant or, of a KML file, its folders."""
     import pyogrio
 
     suffix, source = path.suffix.lower(), str(local)
-    if suffix in (".parquet", ".geoparquet"):
-        if query.layer:
-            raise InputError(f"{path} is GeoParquet, which has no layers. Leave out --layer.")
-        return Features(*read_geoparquet(local, query))
     if suffix in (".osm", ".pbf"):
-        return _read_osm(path, source, osm_query(query, only_polygons))
+        query = osm_query(query, only_polygons)
+        with osm_options(query) as options:
+            layer = OgrLayer(source, str(query.layer), query, options)
+            if query.layer == "lines" and "highway" not in query.names and not len(_read_layer(layer, 1).geometries):
+                raise InputError(f"{path} has no line that matches --where. For areas, add --layer multipolygons.")
+            yield [layer]
+        return
     if suffix == ".zip":
         source = _in_zip(path, local)
     elif suffix in (".geojson", ".json"):
         source = f"GeoJSON:{local}"
-    layers = pyogrio.list_layers(source).tolist()
+    kinds = pyogrio.list_layers(source).tolist()
     if suffix in (".kml", ".kmz") and not query.layer:
-        return _read_folders(source, len(layers), query)
-    return _read_layer(source, _chosen_layer(path, dict(layers), query.layer, only_polygons), query)
+        # GDAL makes a layer of each folder, with only the fields that its own placemarks have.
+        asked = [set(query.fields_among(pyogrio.read_info(source, layer=at)["fields"])) for at in range(len(kinds))]
+        needed = set().union(*asked) - {query.width_field}
+        yield [OgrLayer(source, at, query, {}) for at, own in enumerate(asked) if needed <= own]
+    else:
+        yield [OgrLayer(source, _chosen_layer(path, dict(kinds), query.layer, only_polygons), query, {})]
 
 
-def _read_layer(source: str, layer: str | int, query: VectorQuery, **options: str) -> Features:
+def _read_layer(layer: OgrLayer, most: int | None = None) -> Features:
     import pyogrio
 
-    names = pyogrio.read_info(source, layer=layer, **options)["fields"] if query.names else []
+    source, name, query, options = layer
+    names = pyogrio.read_info(source, layer=name, **options)["fields"] if query.names else []
     meta, _, shapes, values = pyogrio.raw.read(
-        source, layer=layer, where=query.where, columns=query.fields_among(names), **options
+        source, layer=name, where=query.where, columns=query.fields_among(names), max_features=most, **options
     )
-    if shapes is None:
-        raise ValueError(f"layer {layer} has no geometries; name another with --layer")
-    crs = None if not meta["crs"] or pyproj.CRS(meta["crs"]).name.lower() in _NO_CRS else meta["crs"]
     fields = dict.fromkeys(names) | dict(zip(meta["fields"], values, strict=True))
+    crs = layer_crs(meta, name)
     return Features(shapely.from_wkb(shapes, on_invalid="fix"), fields, crs)
 
 
-def _read_osm(path: UPath, source: str, query: VectorQuery) -> Features:
-    with osm_options(query) as options:
-        features = _read_layer(source, str(query.layer), query, **options)
-    if query.layer == "lines" and not len(features.geometries) and "highway" not in query.names:
-        raise InputError(f"{path} has no line that matches --where. For areas, add --layer multipolygons.")
-    return features
-
-
-def _read_folders(source: str, count: int, query: VectorQuery) -> Features:
-    """GDAL makes a layer of each folder of a KML file, with only the fields that its own placemarks have."""
-    import pyogrio
-
-    asked = [set(query.fields_among(pyogrio.read_info(source, layer=layer)["fields"])) for layer in range(count)]
-    needed = set().union(*asked) - {query.width_field}
-    parts = [_read_layer(source, layer, query) for layer in range(count) if needed <= asked[layer]]
-    fields: dict[str, Any] = {name: None for part in parts for name in part.fields}
-    if query.width_field in fields:
-        widths = (part.fields.get(query.width_field, np.full(len(part.geometries), None)) for part in parts)
-        fields[query.width_field] = np.concatenate(list(widths))
-    return Features(np.concatenate([np.empty(0, object), *(part.geometries for part in parts)]), fields, "EPSG:4326")
+def layer_crs(meta: dict[str, Any], name: str | int) -> str | None:
+    if meta["geometry_type"] is None:
+        raise ValueError(f"layer {name} has no geometries; name another with --layer")
+    return None if not meta["crs"] or pyproj.CRS(meta["crs"]).name.lower() in _NO_CRS else meta["crs"]
 
 
 def _in_zip(path: UPath, local: Path) -> str:
@@ -181,9 +203,9 @@ def _chosen_layer(path: UPath, kinds: dict[str, str | None], asked: str | None, 
     names = [name for name, kind in kinds.items() if kind and not any(word in kind for word in unwanted)]
     if not names:
         raise InputError(f"{path} holds no {wanted}. Name a file that does.")
-    if len(names) > 1:
+    if len(names) > 1 and names != ["lines", "gaps"]:  # those are the layers of our own networks
         raise InputError(
             f"{path} has {len(names)} layers of {wanted} ({', '.join(names)}). Save the one to use as a file of its own"
-            + ("." if only_polygons else " or, if it holds the labels, name it with --layer.")
+            + ("." if only_polygons else " or, if it holds the lines, name it with --layer.")
         )
     return names[0]
