@@ -8,6 +8,7 @@ from boundreg_dask.version import __version__
 
 if TYPE_CHECKING:
     from boundreg_dask.estimators import BoundaryDetector, CenterlineDetector, evaluate, ingest, load, open_image
+    from boundreg_dask.updating.update import update
 
 __all__ = [
     "BoundaryDetector",
@@ -18,14 +19,16 @@ __all__ = [
     "ingest",
     "load",
     "open_image",
+    "update",
 ]
+_MODULES = {"update": "updating.update"}
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that the command line starts at once."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module("boundreg_dask.estimators"), name)
+    return getattr(importlib.import_module(f"boundreg_dask.{_MODULES.get(name, 'estimators')}"), name)
 
 
 def __dir__() -> list[str]:

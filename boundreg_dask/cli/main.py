@@ -56,6 +56,39 @@ def run(images: tuple[str, ...], out: str, model: str, **options: Any) -> None:
 
 
 @main.command()
+@click.argument("results", metavar="OUT")
+@click.argument("old")
+@click.option("-o", "--out", required=True, metavar="NEW.gpkg", help="The updated layer.")
+@click.option("--layer", metavar="NAME", help="The layer of OLD.")
+@click.option("--where", metavar="SQL", help="Take only the features of OLD that match, such as \"kind = 'road'\".")
+@click.option(
+    "--keep-geometry", is_flag=True, help="Leave the old lines where they are, and move new ones to meet them."
+)
+@click.option(
+    "--min-support", default=0.5, show_default=True, metavar="S", help="Leave out new roads with less support."
+)
+@shared.working
+@shared.overwrite
+def update(results: str, old: str, out: str, layer: str | None, where: str | None, **options: Any) -> None:
+    """Bring the road layer OLD up to date with the results in OUT.
+
+    Each old feature is moved onto the imagery and marked confirmed, unconfirmed or unseen. Missing roads are added.
+    """
+    with importing():
+        from boundreg_dask.updating.update import update_map
+        from boundreg_dask.vectors.vector_query import VectorQuery
+
+    with shared.take_workers(options) as workers:
+        totals = update_map(results, old, out, VectorQuery(layer, where), workers, **options)
+    log.info(
+        "%(confirmed)d roads are confirmed, %(unconfirmed)d unconfirmed, %(unseen)d unseen and %(new)d new. "
+        "The confirmed ones were typically %(shift).1f m off.",
+        totals,
+    )
+    log.info("The updated layer is %s", out)
+
+
+@main.command()
 @click.argument("images", nargs=-1, required=True, metavar="IMAGE...")
 @click.option("-o", "--out", required=True, metavar="IMAGE.zarr", help="The store to write.")
 @shared.reading

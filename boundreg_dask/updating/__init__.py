@@ -1,0 +1,1 @@
+"""Bringing a road layer up to date with the results of a run."""
