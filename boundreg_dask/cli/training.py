@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 @click.option("--from", "start", metavar="MODEL", help="Adapt this model, such as roads, and do not start afresh.")
 @click.option("--task", type=click.Choice(["centerlines", "boundaries"]), help="What to find.  [default: centerlines]")
 @click.option("--preset", default="default", metavar="default|accurate|paper|pb", help="The settings to start from.")
+@click.option("--align/--no-align", default=True, help="First move labels that are some metres off onto the imagery.")
 @shared.aoi
 @shared.label_query
 @click.option("--radii", metavar="6,8", help="Radii to train at, in base pixels, for a model that gives widths.")
@@ -41,7 +42,9 @@ def train(images: str, labels: str, start: str | None, changes: tuple[str, ...],
     asked = parsed_changes(changes) | ({"radii": options["radii"]} if options["radii"] else {})
     query = VectorQuery(options["layer"], options["where"], options["width_field"])
     sources, model = shared.take_sources(images, options), load_model(start) if start else None
-    data = TrainingSet.of(sources, labels, options["task"], options["preset"], asked, query, options["aoi"], model)
+    data = TrainingSet.of(
+        sources, labels, options["task"], options["preset"], asked, query, options["aoi"], model, options["align"]
+    )
     train_to_file(partial(train_model, data), [images, labels, options["aoi"]], options)
 
 

@@ -14,7 +14,6 @@ from boundreg_dask.autocontext.stages import Layout, make_layers
 from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.errors import InputError
 from boundreg_dask.filters.stencil import STENCILS, reach_of
-from boundreg_dask.imagery.base.radiometry import Normalisation, Radiometry
 from boundreg_dask.model.model import Description, Model
 from boundreg_dask.model.model_file import digest
 from boundreg_dask.parallel.workers import Workers
@@ -23,7 +22,7 @@ from boundreg_dask.storage.locks import locked
 from boundreg_dask.storage.paths import to_share, write_whole
 from boundreg_dask.training.autocontext.filter_learning import learn_planes
 from boundreg_dask.training.autocontext.trainer import Trainer
-from boundreg_dask.training.data.dataset import TrainingSet, radii_to_score
+from boundreg_dask.training.data.dataset import Prepared, TrainingSet, radii_to_score
 from boundreg_dask.training.data.examples import Tile
 from boundreg_dask.training.pb.settings import PbSettings
 from boundreg_dask.training.settings import Settings
@@ -39,9 +38,9 @@ class Trained(NamedTuple):
 def train(data: TrainingSet, work_dir: UPath, workers: Workers, bank: DeepBank | None = None) -> Trained:
     """With a `bank`, the trees read its responses too. Each bank needs a `work_dir` of its own."""
     settings, start = data.settings, data.start
-    with prepared(data, work_dir, workers) as (folder, tiles, radiometry):
+    with prepared(data, work_dir, workers) as (folder, tiles, ready):
         if isinstance(settings, PbSettings):
-            return _train_pb(data, settings, tiles, radiometry, folder, workers)
+            return _train_pb(data, settings, ready, folder, workers)
         trainer = _trainer(data, settings, tiles, folder, workers, bank)
         before = {"start": {"digest": digest(start), **trainer.measure_start(start)}} if start else {}
         chains = tuple(zip(*(trainer.stage(index) for index in range(settings.stages)), strict=True))
@@ -55,7 +54,7 @@ def train(data: TrainingSet, work_dir: UPath, workers: Workers, bank: DeepBank |
             tracer, tracing = train_tracer(aside, settings.seed, workers, start.tracer if start else None)
     record = {"copies": trainer.copies, "validation": trainer.figures, "tracing": tracing} | before
     description = Description(
-        **_shared_description(data, tiles, radiometry, lines, record),
+        **_shared_description(data, ready, lines, record),
         steered=settings.steered,
         gate=settings.gate,
         sparse=settings.on_lattice,
@@ -84,16 +83,15 @@ def tune(data: TrainingSet, grid: Mapping[str, Sequence[Any]], stage: int, work_
 
 
 @contextmanager
-def prepared(
-    data: TrainingSet, work_dir: UPath, workers: Workers
-) -> Iterator[tuple[UPath, list[Tile], Radiometry | Normalisation]]:
+def prepared(data: TrainingSet, work_dir: UPath, workers: Workers) -> Iterator[tuple[UPath, list[Tile], Prepared]]:
     settings = data.settings.model_dump_json()
     key = hashlib.sha256((data.identity() + settings + code_version()).encode()).hexdigest()
     folder = work_dir / key[:16]  # other data or settings get another folder, so nothing can mix
     with locked(folder, work_dir):
         write_whole(folder / "settings.json", settings.encode())
         workers.check(to_share(*data.paths(), folder / "settings.json"))
-        yield folder, *data.prepare(folder, workers)
+        ready = data.prepare(folder, workers)
+        yield folder, ready.tiles, ready
 
 
 def _trainer(
@@ -129,30 +127,28 @@ def _trainer(
 def _train_pb(
     data: TrainingSet,
     settings: PbSettings,
-    tiles: Sequence[Tile],
-    radiometry: Radiometry | Normalisation,
+    ready: Prepared,
     folder: UPath,
     workers: Workers,
 ) -> Trained:
     from boundreg_dask.training.pb.train import fit_pb, make_sampler, validate_pb  # dask-ml is slow to import
 
-    sampler = make_sampler(data, tiles, settings, workers)
+    sampler = make_sampler(data, ready.tiles, settings, workers)
     pb = fit_pb(settings, sampler, folder)
     lines, figures, misses = validate_pb(pb, settings, sampler)
-    shared = _shared_description(data, tiles, radiometry, lines, {"copies": 0, "validation": [figures]})
+    shared = _shared_description(data, ready, lines, {"copies": 0, "validation": [figures]})
     description = Description(**shared, steered=False, gate=0, logistic=False, trained_radii=(), radii=())
     return Trained(Model(description, pb), misses)
 
 
-def _shared_description(
-    data: TrainingSet, tiles: Sequence[Tile], radiometry: Radiometry | Normalisation, lines: LineSettings, record: dict
-) -> dict[str, Any]:
-    settings = data.settings
+def _shared_description(data: TrainingSet, ready: Prepared, lines: LineSettings, record: dict) -> dict[str, Any]:
+    settings, (tiles, radiometry, alignment) = data.settings, ready
     training = {
         "version": __version__,
         "images": len({tile.example for tile in tiles}),
         "labelled_km2": round(sum(tile.contents.labelled for tile in tiles) * settings.resolution**2 / 1e6, 3),
         "settings": settings.model_dump(mode="json", exclude={"origin", "terms"}),
+        "alignment": alignment,
     }
     regions = round(settings.region_share * lines.threshold, 4) if settings.task == "boundaries" else None
     own = settings.model_dump(include={"task", "resolution", "photographs", "origin", "terms"})

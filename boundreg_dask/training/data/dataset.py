@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -32,10 +32,12 @@ from boundreg_dask.labels.labels import Labels
 from boundreg_dask.labels.people import PeopleFile
 from boundreg_dask.model.model import MAX_MODEL_BANDS, Model
 from boundreg_dask.model.model_file import digest as model_digest
+from boundreg_dask.model.model_file import load_model
 from boundreg_dask.parallel.workers import Workers, job
 from boundreg_dask.pipeline.scene import Scene, overlapping, place_scene, tell
 from boundreg_dask.pipeline.scoring import scaled_image
 from boundreg_dask.storage.paths import require_space, write_whole
+from boundreg_dask.training.aligning.label_alignment import aligned, tell_alignment
 from boundreg_dask.training.autocontext.adapting import adapting_settings
 from boundreg_dask.training.data.examples import (
     SURROUNDINGS,
@@ -56,6 +58,12 @@ log = logging.getLogger(__name__)
 _MANY_IMAGES = 80
 
 
+class Prepared(NamedTuple):
+    tiles: list[Tile]
+    radiometry: Radiometry | Normalisation
+    alignment: dict[str, Any] | None  # how far the labels were off, if that was asked
+
+
 @dataclass(frozen=True)
 class TrainingSet:
     settings: Settings | PbSettings
@@ -63,6 +71,7 @@ class TrainingSet:
     scenes: list[Scene]
     labelled: list[Labelled]
     start: Model | None = None  # the model to adapt
+    align: bool = False  # move the labels onto the imagery first
 
     @classmethod
     def of(
@@ -75,6 +84,7 @@ class TrainingSet:
         query: VectorQuery = EVERYTHING,
         aoi: Any = None,
         start: Model | None = None,
+        align: bool = False,
     ) -> TrainingSet:
         """Pair and check everything that can be checked without reading pixels."""
         task = _settings(task, preset, changes, start).task
@@ -96,7 +106,7 @@ class TrainingSet:
         ]
         check_labels(labelled)
         tell((scene.source.name, note) for scene in scenes for note in scene.notes)
-        return cls(settings, bands, scenes, labelled, start)
+        return cls(settings, bands, scenes, labelled, start, align and not by_people)
 
     @property
     def light_bands(self) -> int:
@@ -106,6 +116,7 @@ class TrainingSet:
 
     def identity(self) -> str:
         digest, seen = hashlib.sha256(model_digest(self.start).encode() if self.start else b""), set()
+        digest.update(bytes([self.align]))
         for scene, (_, _, _, labels, aoi) in zip(self.scenes, self.labelled, strict=True):
             digest.update(repr((scene.source.identity(), aoi.geometry and aoi.geometry.wkb, labels.name)).encode())
             if isinstance(labels, Source):
@@ -121,7 +132,7 @@ class TrainingSet:
         labels = self.labelled[0].labels
         return self.scenes[0].source.paths() + (labels.paths() if isinstance(labels, Source) else [])
 
-    def prepare(self, folder: UPath, workers: Workers) -> tuple[list[Tile], Radiometry | Normalisation]:
+    def prepare(self, folder: UPath, workers: Workers) -> Prepared:
         """Write the examples to `folder`, unless they are there already."""
         settings = self.settings
         placed = place_labels(self.labelled, settings.task, folder / "copies", workers)
@@ -144,8 +155,11 @@ class TrainingSet:
             if counts
         ]
         self._check_enough(tiles)
+        if prepared["alignment"]:
+            tell_alignment(prepared["alignment"])
         tiles = _split_by_image(tiles) if settings.photographs and settings.task == "boundaries" else tiles
-        return tiles, TypeAdapter(Radiometry | Normalisation).validate_python(prepared["radiometry"])
+        radiometry = TypeAdapter(Radiometry | Normalisation).validate_python(prepared["radiometry"])
+        return Prepared(tiles, radiometry, prepared["alignment"])
 
     def _write_tiles(
         self, examples: Mapping[int, Example], labels: Sequence[Labels], folder: UPath, workers: Workers
@@ -171,6 +185,7 @@ class TrainingSet:
         images = dict(zip(used, scaled, strict=True))
         makers = [job(examples[index].create, bands=len(self.bands), people=labels[index].people) for index in used]
         workers.run(makers, len(makers), None)
+        areas = list(inner_areas(chosen, candidates))
         jobs = (
             job(
                 prepare_tile,
@@ -179,10 +194,25 @@ class TrainingSet:
                 image=images[index].part(window.scale(2)),
                 labels=labels[index].part(window.scale(2)).within(area),
             )
-            for (index, window), area in zip(chosen, inner_areas(chosen, candidates), strict=True)
+            for (index, window), area in zip(chosen, areas, strict=True)
         )
         counts = workers.run(jobs, len(chosen), "preparing")
-        return {"tiles": list(zip(chosen, counts, strict=True)), "radiometry": radiometry.model_dump()}
+        tiles = [Tile(examples[index], window, own) for (index, window), own in zip(chosen, counts, strict=True)]
+        alignment = None
+        if self.align:
+            counts, alignment = aligned(tiles, [labels[index] for index, _ in chosen], areas, self._guide(), workers)
+        return {
+            "tiles": list(zip(chosen, counts, strict=True)),
+            "radiometry": radiometry.model_dump(),
+            "alignment": alignment,
+        }
+
+    def _guide(self) -> Model | None:
+        """A model that can read the prepared imagery, and may show where the labels belong."""
+        settings = self.settings
+        if self.start or settings.task != "centerlines" or settings.photographs or self.bands[:3] != RGB:
+            return self.start
+        return load_model("roads") if settings.normalise and 0.5 <= settings.resolution <= 1.5 else None
 
     def _scaled(
         self, images: Sequence[BaseImage], workers: Workers

@@ -117,11 +117,18 @@ def tiles_over(windows: Sequence[Window], factor: float, extent: Window) -> list
 
 def prepare_tile(example: Example, window: Window, image: BaseImage, labels: Labels) -> PixelCounts | None:
     """Store a tile's image and truth. Returns None if it is all masked."""
-    block, inside = window.scale(2), window.scale(2).clip(image.extent)
+    block = window.scale(2)
     base, valid = BaseReader(image.read, image.extent).mirrored(block)
     if not valid.any():
         return None
     example.write("image", block, np.concatenate([base, valid[None]]))
+    return store_truth(example, window, labels, valid)
+
+
+def store_truth(example: Example, window: Window, labels: Labels, valid: np.ndarray | None = None) -> PixelCounts:
+    """Of a tile whose image is stored."""
+    block, inside = window.scale(2), window.scale(2).clip(labels.extent)
+    valid = example.image.read(block)[1] if valid is None else valid
     # Lines stay where the image is masked: they still shape the target beside the mask.
     truths, interior = labels.truths(inside), labels.interior(inside)
     example.write("truth", inside, truths)
