@@ -1,47 +1,65 @@
-"""The training report: the precision-recall curve and the worst misses, which say what to label next."""
+"""The training report: how good the model is, and its worst misses, which say what to label next."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from upath import UPath
 
-from boundreg_dask.report.pages import as_image, picture_url, write_page
+from boundreg_dask.errors import redact
+from boundreg_dask.report.misses import COLOURS, misses_path, write_misses
+from boundreg_dask.report.misses import Miss as Miss
+from boundreg_dask.report.misses import miss_picture as miss_picture
+from boundreg_dask.report.pages import write_page
 
-_COLOURS = (255, 225, 26), (40, 210, 255), (255, 80, 120)  # agreed, false and missed, as in the page's key
-
-
-class Miss(NamedTuple):
-    image: str
-    place: str
-    missed: int  # metres
-    false: int
-    picture: str
-
-
-def miss_picture(base: np.ndarray, *kinds: np.ndarray) -> str:
-    """The image at twice its size, under the (row, column) pixels that are agreed, false and missed."""
-    picture = (base[:3] if len(base) >= 3 else base[[0, 0, 0]]).repeat(2, axis=1).repeat(2, axis=2)
-    for pixels, colour in zip(kinds, _COLOURS, strict=True):
-        for corner in np.ndindex(3, 3):
-            rows, columns = np.minimum(2 * pixels + corner, np.array(picture.shape[1:]) - 1).T
-            picture[:, rows, columns] = np.array(colour)[:, None]
-    return picture_url(as_image(picture))
+_ARROW_MAPS = 6
 
 
 def write_training_report(path: UPath, title: str, training: dict[str, Any], misses: Sequence[Miss]) -> None:
-    stages = training["validation"]
-    tables = {
-        "Labels set aside": ({"before adapting": f"F {training['start']['f']:.3f}"} if "start" in training else {})
+    """The page and, beside it, the misses as a GeoPackage."""
+    stages, network, alignment = training["validation"], training.get("network"), training.get("alignment")
+    misses, vectors = [miss._replace(image=redact(miss.image)) for miss in misses], misses_path(path)
+    written = network is not None and write_misses(vectors, misses)
+    tables = ({"What it delivers": _delivered(network)} if network else {}) | {
+        "The score's crests": ({"before adapting": f"F {training['start']['f']:.3f}"} if "start" in training else {})
         | {stage["step"]: f"F {stage['f']:.3f}" for stage in stages}
         | {name: f"{stages[-1][name]:.3f}" for name in ("precision", "recall", "threshold")},
         "Data": {
             "images": training["images"],
+            **({"CRS": ", ".join(name or "none" for name in network["crs"])} if network else {}),
             "labelled area": f"{training['labelled_km2']:,.2f} km²",
             "copies": training["copies"],
         },
         "Settings": {name.replace("_", " "): value for name, value in training["settings"].items() if name != "copies"},
     }
+    write_page(
+        path,
+        "training.html",
+        title=title,
+        tables=tables,
+        notes=_notes(training),
+        curves=[stage | {"points": stage["curve"]} for stage in stages],
+        network=network,
+        misses=misses,
+        vectors=vectors.name if written else None,
+        colours=COLOURS,
+        alignment=alignment and alignment | _arrow_plots(alignment["arrows"]),
+    )
+
+
+def _delivered(network: dict[str, Any]) -> dict[str, str]:
+    rows = {
+        "lines": "a traced network" if network["traced"] else "the score's crests",
+        "F": f"{network['f']:.3f} within {network['tolerance']:g} m",
+        **{name: f"{network[name]:.3f}" for name in ("precision", "recall")},
+    }
+    if network["apls_tolerance"]:
+        rows["APLS"] = f"{network['apls']:.3f}, with nodes matched within {network['apls_tolerance']:g} m"
+    return rows
+
+
+def _notes(training: dict[str, Any]) -> list[str]:
     notes = [
         "The labels are split in two, and each half is scored by trees that learned from the other. "
         "The saved model learned from both."
@@ -55,13 +73,20 @@ def write_training_report(path: UPath, title: str, training: dict[str, Any], mis
             if training["bank"]["left_out"]
             else "The deep filter bank learned from all these labels, so the figures flatter it. Leave a place out."
         )
-    curves = [stage | {"points": stage["curve"]} for stage in stages]
-    write_page(
-        path,
-        "training.html",
-        title=title,
-        tables=tables,
-        notes=notes,
-        curves=curves,
-        misses=misses,
-    )
+    return notes
+
+
+def _arrow_plots(arrows: Sequence[Sequence[Any]]) -> dict[str, Any]:
+    """The shifts as shares of `reach` metres and, for the images with the most, where they are in a unit square."""
+    if not arrows:
+        return {"shifts": [], "maps": []}
+    by_image = defaultdict(list)
+    for name, *numbers in arrows:
+        by_image[redact(name)].append(numbers)
+    shifts = np.array([arrow[3:] for arrow in arrows])
+    reach, maps = max(2, 2 * int(np.ceil(np.hypot(*shifts.T).max() / 2))), []
+    for name in sorted(by_image, key=lambda name: -len(by_image[name]))[:_ARROW_MAPS]:
+        places, own = np.hsplit(np.array(by_image[name], float), 2)
+        middle, span = (places.min(axis=0) + places.max(axis=0)) / 2, np.ptp(places, axis=0).max() or 1
+        maps.append((name, np.hstack([(places - middle) / span, own / reach]).round(3).tolist()))
+    return {"reach": reach, "shifts": (shifts / reach).round(3).tolist(), "maps": maps}

@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,24 +39,31 @@ def _gathered(batches: Iterable[Tables]) -> Iterator[tuple[str, Table]]:
     yield from ((layer, joined(tables)) for layer, tables in held.items())
 
 
-def write_geopackage(path: UPath, batches: Iterable[Tables], crs: str | None, record: dict[str, Any]) -> None:
-    """Each batch holds rows for some of the layers."""
+def write_layer(draft: Path, layer: str, table: Table, kind: str, crs: str | None, **options: Any) -> None:
+    """To a GeoPackage from `to_write`. `kind` is the type of its geometries."""
     import pyogrio  # it imports pandas, which is slow
 
     warnings.filterwarnings("ignore", message="'crs' was not provided")  # the scene's own note says so
+    shapes = shapely.to_wkb(table.pop("geometry"))
+    options |= {"driver": "GPKG", "layer": layer, "geometry_type": kind, "crs": crs}
+    if not draft.exists():  # older GDAL warns about any version after 1.3
+        options["dataset_options"] = {"VERSION": "1.3"}
+    try:
+        pyogrio.raw.write(str(draft), shapes, list(table.values()), list(table), **options)
+    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
+        raise OSError(f"{draft.name} could not be written ({error})") from error
+
+
+def write_geopackage(path: UPath, batches: Iterable[Tables], crs: str | None, record: dict[str, Any]) -> None:
+    """Each batch holds rows for some of the layers."""
+    import pyogrio
+
     with drafting(path) as whole, to_write(whole) as draft:
         begun: dict[str, list[str]] = {}  # each layer's fields
         for layer, table in _gathered(batches):
-            shapes = shapely.to_wkb(table.pop("geometry"))
-            options: dict[str, Any] = {"layer": layer, "geometry_type": GEOMETRY_TYPES[layer], "crs": crs}
-            options["append"] = layer in begun
-            if not begun:  # older GDAL warns about any version after 1.3
-                options |= {"layer_metadata": {RECORD_TAG: json.dumps(record)}, "dataset_options": {"VERSION": "1.3"}}
+            tags = None if begun else {RECORD_TAG: json.dumps(record)}
+            write_layer(draft, layer, table, GEOMETRY_TYPES[layer], crs, append=layer in begun, layer_metadata=tags)
             begun[layer] = list(table)
-            try:
-                pyogrio.raw.write(str(draft), shapes, list(table.values()), list(table), driver="GPKG", **options)
-            except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
-                raise OSError(f"{path} could not be written ({error})") from error
         # GDAL builds a layer's index as it closes the file, and does not report a failure then.
         for layer in begun:
             if not pyogrio.read_info(draft, layer=layer)["capabilities"]["fast_spatial_filter"]:

@@ -1,11 +1,14 @@
 """The colours of results, and the styles in a GeoPackage that give them to QGIS."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
+
+from boundreg_dask.storage.cog import RECORD_TAG
 
 
 class Category(NamedTuple):
@@ -96,7 +99,7 @@ def _qml(rules: Sequence[Rule]) -> str:
     return tostring(root, "unicode")
 
 
-def add_styles(path: Path, rules: Mapping[str, Sequence[Rule]], geometry: str = "geom") -> None:
+def add_styles(path: Path, rules: Mapping[str, Sequence[Rule]], geometry: str = "geom", record: Any = None) -> None:
     """Write the table from which QGIS takes each layer's default style. `geometry` is the layers' column."""
     import pyogrio  # it imports pandas, which is slow
 
@@ -107,8 +110,9 @@ def add_styles(path: Path, rules: Mapping[str, Sequence[Rule]], geometry: str = 
     ]
     table = {name: np.array([row[name] for row in rows], object) for name in rows[0]}
     table |= {"useAsDefault": np.ones(len(rows), bool), "update_time": np.full(len(rows), "NaT", "datetime64[s]")}
+    options = {"driver": "GPKG", "layer": "layer_styles", "layer_metadata": record and {RECORD_TAG: json.dumps(record)}}
     try:
-        pyogrio.raw.write(str(path), None, list(table.values()), list(table), layer="layer_styles", driver="GPKG")
+        pyogrio.raw.write(str(path), None, list(table.values()), list(table), **options)
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
         raise OSError(f"{path.name} could not be written ({error})") from error
 
