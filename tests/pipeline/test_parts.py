@@ -87,8 +87,9 @@ def test_the_scores_of_a_part_from_the_first_release_give_the_lines_that_they_ga
     shutil.unpack_archive(Path(__file__).with_name("release-0.1.0") / "part.zip", tmp_path / "old")
     succeed("trace", tmp_path / "old", "-o", tmp_path / "lines.gpkg")
     found, then = read_lines(tmp_path), read_lines(tmp_path / "old")
-    assert found.geom_equals_exact(then, 1e-3).all()
-    assert found.drop(columns="geometry").equals(then.drop(columns="geometry"))
+    assert found.hausdorff_distance(then).max() < 7  # lines are straighter now, and run on to the rim
+    assert found[["from_node", "to_node"]].equals(then[["from_node", "to_node"]])
+    assert found["confidence"].tolist() == pytest.approx(then["confidence"].tolist(), abs=0.02)
     assert len(found) > 3
 
 

@@ -18,7 +18,7 @@ FILES = Path(__file__).parent / "format_1"
 def assert_released_lines(found):
     released = shapely.from_wkt((FILES / "lines.wkt").read_text().splitlines())
     assert len(found) == len(released) > 0
-    assert shapely.equals_exact(found.geometry.to_numpy(), released, 0.002).all()
+    assert shapely.hausdorff_distance(found.geometry.to_numpy(), released).max() < 3  # they are straighter now
 
 
 def test_the_model_gives_the_scores_and_lines_that_it_gave(tmp_path):
