@@ -3,10 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-from boundreg_dask.crests.neighbours import DEGREE, LINKS, steps
+from boundreg_dask.crests.neighbours import DEGREE, DOWN, EAST, FIRST, LINKS, steps
 from boundreg_dask.crests.thinning import thin
 from boundreg_dask.jit import compiled
 
@@ -46,10 +44,15 @@ def pixel_keys(pixels: np.ndarray) -> np.ndarray:
     return (pixels[..., 0].astype(np.int64) << 32) + pixels[..., 1]
 
 
+def set_at(mask: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """The mask at (row, column) pixels, and False beyond it."""
+    nearest = pixels.clip(0, np.array(mask.shape) - 1)
+    return mask[nearest[..., 0], nearest[..., 1]] & (nearest == pixels).all(axis=-1)
+
+
 def groups(pairs: np.ndarray, count: int) -> np.ndarray:
-    """Number the connected groups of `count` nodes."""
-    graph = coo_array((np.ones(len(pairs), bool), (pairs[:, 0], pairs[:, 1])), shape=(count, count))
-    return connected_components(graph, directed=False)[1]
+    """Number the connected groups of `count` nodes, in the order of their first nodes."""
+    return _groups(np.ascontiguousarray(pairs, np.int64), count)
 
 
 def turns(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -64,28 +67,50 @@ def turns(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def find_chains(skeleton: np.ndarray) -> Chains:
     framed = np.pad(skeleton, 1)
-    pixels = np.flatnonzero(framed)
-    path, starts = np.empty(8 * len(pixels), np.int64), np.zeros(4 * len(pixels) + 1, np.int64)
-    links = np.zeros(framed.size, np.uint8)
-    count = _walk(framed.reshape(-1), pixels, steps(framed.shape[1]), LINKS, DEGREE, links, path, starts)
-    return Chains(np.column_stack(np.divmod(path[: starts[count]], framed.shape[1])) - 1, starts[: count + 1].copy())
+    return _chains_among(framed, np.flatnonzero(framed), np.zeros(framed.size, np.uint8))
+
+
+def _chains_among(framed: np.ndarray, pixels: np.ndarray, links: np.ndarray) -> Chains:
+    """`pixels` are flat indices of all that is set inside the frame. `links` is room to work in, and ends as zeros."""
+    path, starts = np.empty((8 * len(pixels), 2), np.int64), np.zeros(4 * len(pixels) + 1, np.int64)
+    count = _walk(framed.view(np.uint8).reshape(-1), pixels, steps(framed.shape[1]), LINKS, DEGREE, links, path, starts)
+    return Chains(path[: starts[count]].copy(), starts[: count + 1].copy())
 
 
 def pruned_chains(skeleton: np.ndarray, spur: int, speck: int) -> Chains:
     """The chains, less dead ends shorter than `spur` and whole pieces shorter than `speck` pixels."""
-    skeleton = skeleton.copy()
+    framed = np.pad(skeleton, 1)
+    pixels, links = np.flatnonzero(framed), np.zeros(framed.size, np.uint8)
     for _ in range(PRUNING_ROUNDS):
-        chains = find_chains(skeleton)
+        chains = _chains_among(framed, pixels, links)
         nodes, pairs = chains.nodes()
         degrees = np.bincount(pairs.ravel(), minlength=len(nodes))
         dead_end = (degrees[pairs].min(axis=1) == 1) & (degrees[pairs].max(axis=1) > 2)
-        skeleton[tuple(chains.select(dead_end & (chains.lengths < spur)).pixels.T)] = False
-        skeleton[tuple(nodes[degrees > 2].T)] = True
-        skeleton = thin(skeleton, 1)
-    chains = find_chains(skeleton)
+        framed[tuple(chains.select(dead_end & (chains.lengths < spur)).pixels.T + 1)] = False
+        framed[tuple(nodes[degrees > 2].T + 1)] = True
+        framed = thin(framed, 1)
+        pixels = pixels.compress(framed.take(pixels))
+    chains = _chains_among(framed, pixels, links)
     nodes, pairs = chains.nodes()
     piece = groups(pairs, len(nodes))[pairs[:, 0]]
     return chains.select(np.bincount(piece, chains.lengths)[piece] >= speck)
+
+
+@compiled
+def _groups(pairs: np.ndarray, count: int) -> np.ndarray:
+    """Union-find. SciPy's spends most of its time on checking so small a graph."""
+    parents = np.arange(count)
+    for one, other in pairs:
+        while parents[one] != one or parents[other] != other:
+            parents[one], parents[other] = parents[parents[one]], parents[parents[other]]
+            one, other = parents[one], parents[other]
+        parents[max(one, other)] = min(one, other)
+    found = 0
+    for node in range(count):  # a parent comes before its children, so it has its number already
+        is_root = parents[node] == node
+        parents[node] = found if is_root else parents[parents[node]]
+        found += is_root
+    return parents
 
 
 @compiled
@@ -105,25 +130,22 @@ def _walk(
         for bit in range(8):
             pattern |= (image[pixel + around[bit]] != 0) << bit
         links[pixel] = link_table[pattern]
-    for pixel in pixels:
-        image[pixel] = degree[links[pixel]] != 2  # from here on: is it a node?
+        image[pixel] = 1 + (degree[links[pixel]] != 2)  # for now, 2 is a node
     count = length = 0
     for rings in range(2):
         for first in pixels:
-            while links[first] and (rings or image[first]):
-                pixel = path[length] = first
-                length += 1
+            while links[first] and (rings or image[first] == 2):
+                pixel, (row, column) = first, divmod(first - around[7], around[6])
+                path[length, 0], path[length, 1], length = row, column, length + 1
                 while True:
-                    bit = 0
-                    while not links[pixel] >> bit & 1:
-                        bit += 1
+                    bit = FIRST[links[pixel]]
                     links[pixel] ^= 1 << bit
-                    pixel += around[bit]
+                    pixel, row, column = pixel + around[bit], row + DOWN[bit], column + EAST[bit]
                     links[pixel] ^= 1 << (bit + 4) % 8
-                    path[length] = pixel
-                    length += 1
-                    if image[pixel] or pixel == first:
+                    path[length, 0], path[length, 1], length = row, column, length + 1
+                    if image[pixel] == 2 or pixel == first:
                         break
                 count += 1
                 starts[count] = length
+    image[pixels] = 1
     return count

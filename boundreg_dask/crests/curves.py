@@ -19,6 +19,7 @@ class Curves(NamedTuple):
 
 
 def fit_curves(chains: Chains, score: np.ndarray) -> Curves:
+    """The `score` is on a grid half as fine as the chains', with one pixel more on every side."""
     pixels, pairs = chains.nodes()
     forks = (np.bincount(pairs.ravel(), minlength=len(pixels))[pairs] > 2).all(axis=1)
     junction = groups(pairs[forks & (chains.lengths <= JUNCTION)], len(pixels))
@@ -83,8 +84,8 @@ def _crest_offset(score: np.ndarray, row: float, column: float, down: float, eas
     """How far along (down, east) the top of the score's profile lies, by a parabola, up to one pixel."""
     slope = bend = 0.0
     for step in range(-_PROFILE, _PROFILE + 1):
-        y = min(max(row + step * down, 0.0), score.shape[0] - 1.001)
-        x = min(max(column + step * east, 0.0), score.shape[1] - 1.001)
+        y = min(max((row + step * down) / 2 + 0.75, 0.0), score.shape[0] - 1.001)
+        x = min(max((column + step * east) / 2 + 0.75, 0.0), score.shape[1] - 1.001)
         top, left = int(y), int(x)
         upper = score[top, left] + (x - left) * (score[top, left + 1] - score[top, left])
         lower = score[top + 1, left] + (x - left) * (score[top + 1, left + 1] - score[top + 1, left])

@@ -3,11 +3,13 @@
 import numpy as np
 
 _BITS = (np.arange(256)[:, None] >> np.arange(8)) & 1
+DOWN, EAST = np.array([0, -1, -1, -1, 0, 1, 1, 1]), np.array([1, 1, 0, -1, -1, -1, 0, 1])
+FIRST = _BITS.argmax(axis=1).astype(np.uint8)
 
 
 def steps(width: int) -> np.ndarray:
     """How far each neighbour lies in a flattened image."""
-    return np.array([1, 1 - width, -width, -1 - width, -1, width - 1, width, width + 1], np.int64)
+    return DOWN * width + EAST
 
 
 def _links() -> np.ndarray:

@@ -21,6 +21,7 @@ from boundreg_dask.filters.resampling import resample, taps
 from boundreg_dask.filters.smoothing import blur, radius
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.windows import Window, crop, mirror
+from boundreg_dask.jit import compiled
 from boundreg_dask.storage.score_store import MASKED, score_levels
 
 BLOCK = 2048  # base pixels
@@ -62,6 +63,22 @@ class OneBlock(HeldScores):
     surfaces: dict[tuple[Window, LineSettings], Surface] = field(default_factory=dict, init=False, compare=False)
 
 
+def held_part(scores: Scores, window: Window) -> Scores:
+    """One read for all of a shard's blocks, whose halos would each decode the chunks around them again."""
+    if isinstance(scores, HeldScores) or len(scores.radii) > 1:  # many radii would outgrow the memory plan
+        return scores
+    return HeldScores(scores.read(held := window.clip(scores.extent)), held, scores.extent, scores.radii)
+
+
+def held_chunks(
+    chunks: list[np.ndarray], windows: list[Window], held: Window, extent: Window, radii: tuple[float, ...]
+) -> HeldScores:
+    values = np.full((len(radii), *held.shape), MASKED, np.uint8)
+    for chunk, window in zip(chunks, windows, strict=True):
+        crop(values, held, window.clip(held))[...] = crop(chunk, window, window.clip(held))
+    return HeldScores(values, held, extent, radii)
+
+
 def held_whole(scores: Scores) -> Scores:
     """For tasks in this process only: the scores would otherwise travel with each."""
     return OneBlock(scores.read(scores.extent), scores.extent, scores.extent, scores.radii)
@@ -93,15 +110,18 @@ class Surface:
             self._levels = score_levels(stored)
             self._layers, self._radii = [blur(level, BLUR, _MARGIN) for level in self._levels], scores.radii
             self.blurred = reduce(np.maximum, self._layers)
-            self.on_base = self.resampled(self.blurred, self.window)
+
+    @cached_property
+    def on_base(self) -> np.ndarray:
+        return self.resampled(self.blurred, self.window)
+
+    def at(self, pixels: np.ndarray) -> np.ndarray:
+        """`on_base` at some (row, column) pixels, or the nearest in the window, without making all of it."""
+        return _doubled_at(self.blurred, np.ascontiguousarray(pixels).reshape(-1, 2)).reshape(pixels.shape[:-1])
 
     @cached_property
     def _smooth(self) -> np.ndarray:
         return reduce(np.maximum, [blur(level, _SURROUNDINGS) for level in self._levels])
-
-    @cached_property
-    def _prominent(self) -> np.ndarray:
-        return self.resampled(self.blurred - np.float32(_PROMINENCE) * self._smooth, self.window) > 0
 
     def resampled(
         self,
@@ -129,13 +149,15 @@ class Surface:
 
     def high(self, threshold: float) -> np.ndarray:
         """Leaving out the valleys keeps two carriageways apart, where a threshold alone would merge them."""
-        return (self.on_base >= np.float32(threshold)) & self._prominent
+        pairs = np.empty((self.window.shape[0], self.window.shape[1] // 2), "<u2")
+        _high_pairs(self.blurred, self._smooth, np.float32(threshold), pairs)
+        return pairs.view(bool)
 
     def allowed(self, extent: Window, area: Area) -> np.ndarray:
         """The pixels of this surface's window that have a score and lie within `extent` and `area`."""
         allowed = np.zeros(self.window.shape, bool)
         inside = extent.clip(self.window)
-        crop(allowed, self.window, inside)[...] = area.mask(inside) if inside.size else False
+        crop(allowed, self.window, inside)[...] = area.geometry is None or (inside.size and area.mask(inside))
         if not self.scored.all():
             allowed &= self.scored[1:-1, 1:-1].repeat(2, axis=1).repeat(2, axis=0)
         return allowed
@@ -143,9 +165,38 @@ class Surface:
     def curves(self, threshold: float, extent: Window, area: Area) -> Curves:
         """The thinned crests, in this surface's window of the base grid."""
         high = self.high(threshold)
-        return crest_curves(self.on_base, high, self.allowed(extent, area), self._settings.spur, self._settings.speck)
+        return crest_curves(self.blurred, high, self.allowed(extent, area), self._settings.spur, self._settings.speck)
 
     def maxima(self, extent: Window, area: Area) -> Chains:
         """The crests by non-maximum suppression, however faint."""
         maxima = thin(local_maxima(self.on_base, self.resampled(self._smooth, self.window), _FAINTEST), 4)
         return find_chains(maxima & ~blobs(maxima) & self.allowed(extent, area))
+
+
+@compiled
+def _doubled_at(plane: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """A base pixel lies a quarter of the way from its own working pixel to a neighbour."""
+    values = np.empty(len(pixels), np.float32)
+    for index, (row, column) in enumerate(pixels):
+        row, column = min(max(row, 0), 2 * plane.shape[0] - 5), min(max(column, 0), 2 * plane.shape[1] - 5)
+        y, x, other_y, other_x = row // 2 + 1, column // 2 + 1, row // 2 + row % 2 * 2, column // 2 + column % 2 * 2
+        values[index] = (9 * plane[y, x] + 3 * (plane[y, other_x] + plane[other_y, x]) + plane[other_y, other_x]) / 16
+    return values
+
+
+@compiled
+def _high_pairs(blurred: np.ndarray, smooth: np.ndarray, threshold: np.float32, pairs: np.ndarray) -> None:
+    """Interpolates and compares in one pass. Two base pixels are written as one number, so that the loop vectorises."""
+    level, excess = np.empty(blurred.shape[1], np.float32), np.empty(blurred.shape[1], np.float32)
+    three, prominence, least = np.float32(3), np.float32(_PROMINENCE), np.float32(16) * threshold
+    for row in range(len(pairs)):
+        y, other, out = row // 2 + 1, row // 2 + row % 2 * 2, pairs[row]
+        own, beside, own_smooth, smooth_beside = blurred[y], blurred[other], smooth[y], smooth[other]
+        for x in range(len(level)):
+            level[x] = three * own[x] + beside[x]
+            excess[x] = level[x] - prominence * (three * own_smooth[x] + smooth_beside[x])
+        for x in range(len(out)):
+            middle, over = three * level[x + 1], three * excess[x + 1]
+            west = (middle + level[x] >= least) & (over + excess[x] > 0)
+            east = (middle + level[x + 2] >= least) & (over + excess[x + 2] > 0)
+            out[x] = np.uint16(west) | np.uint16(east) << 8

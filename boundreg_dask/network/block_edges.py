@@ -1,5 +1,6 @@
 """The pieces of line that one block of the base grid owns."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import shapely
 
 from boundreg_dask.crests.chains import pixel_keys
 from boundreg_dask.crests.settings import LineSettings
+from boundreg_dask.crests.straightening import straightened, with_square_ends
 from boundreg_dask.crests.surface import Scores, surface_of
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid, middles
@@ -14,8 +16,6 @@ from boundreg_dask.geometry.windows import Window
 from boundreg_dask.network.joining import Edge, End
 from boundreg_dask.network.settling import gaps_by_edge
 from boundreg_dask.tracer.tracing import Traced, traced_curves
-
-_SIMPLIFY = 0.15  # base pixels
 
 
 def block_edges(
@@ -34,6 +34,7 @@ def block_edges(
         if traced is None
         else traced_curves(traced, surface, settings, *within)
     )
+    curves, crossings = with_square_ends(curves, surface, surface.allowed(*within))
     corner = np.array(surface.window[:2])
     pixels, ends = curves.chains.pixels + corner, curves.chains.ends
     keys, degrees = pixel_keys(pixels), np.full(len(pixels), 2)
@@ -45,27 +46,31 @@ def block_edges(
     firsts, lasts = np.flatnonzero(~owned[:-1] & owned[1:]), np.flatnonzero(owned[:-1] & ~owned[1:])
     if not len(firsts):
         return []
-    keys[ends], degrees[ends] = pixel_keys(curves.nodes + corner), curves.degrees
+    crossing = np.zeros(len(pixels), bool)
+    keys[ends], degrees[ends], crossing[ends] = pixel_keys(curves.nodes + corner), curves.degrees, crossings
 
     used = owned[:-1] | owned[1:]
     piece = np.repeat(np.arange(len(firsts)), lasts - firsts + 1)
     if traced is None:
-        sureness, bridged = surface.on_base[tuple(curves.chains.pixels[used].T)], np.zeros(len(piece), bool)
+        sureness, bridged = surface.at(curves.chains.pixels[used]), np.zeros(len(piece), bool)
     else:
-        sureness, bridged = traced.along(pixels[used])
+        sureness, bridged = traced.along(pixels.compress(used, axis=0))
     confidence = np.bincount(piece, sureness) / np.bincount(piece)
-    xy = (curves.points[used] + corner + 0.5)[:, ::-1].clip(0, limit)
-    lines = shapely.simplify(shapely.linestrings(xy, indices=piece), _SIMPLIFY, preserve_topology=False)
+    xy, offsets = (
+        (curves.points.compress(used, axis=0) + corner + 0.5)[:, ::-1],
+        np.append(0, np.cumsum(lasts - firsts + 1)),
+    )
+    vertices, offsets = straightened(xy, offsets, degrees[np.column_stack([firsts, lasts])] == 1)
+    vertices = vertices.clip(0, limit)
+    lines = shapely.linestrings(vertices, indices=np.repeat(np.arange(len(firsts)), np.diff(offsets)))
     lengths, widths = base.lengths(lines), np.zeros(len(firsts))
     if any(scores.radii):
         radii = np.bincount(piece, surface.radii_along(curves.chains)[used]) / np.bincount(piece)
         # The road's area over its length, since a pixel need not be square on the ground.
         areas = 2 * radii * shapely.length(lines) * base.pixel_areas_at(middles(lines))
         widths = areas / np.maximum(lengths, 1e-9)
-    starts, stops = (
-        [End(*end) for end in zip(keys[at].tolist(), degrees[at].tolist(), strict=True)] for at in (firsts, lasts)
-    )
-    parts = np.split(shapely.get_coordinates(lines), np.cumsum(shapely.get_num_coordinates(lines))[:-1])
+    starts, stops = (map(End, keys[at].tolist(), degrees[at].tolist(), crossing[at].tolist()) for at in (firsts, lasts))
+    parts = [vertices[start:stop] for start, stop in pairwise(offsets.tolist())]
     figures = (column.tolist() for column in (lengths, confidence, widths))
     gaps = gaps_by_edge(*_bridged_spans(xy, piece, bridged, lengths), len(parts))
     return [Edge(*fields) for fields in zip(parts, starts, stops, *figures, gaps, strict=True)]

@@ -10,7 +10,10 @@ import numpy as np
 class End(NamedTuple):
     key: int  # the same in every block that sees this place
     degree: int  # 2 where the line goes on in another piece
+    crossing: bool = False  # two roads go straight through, so one may in fact pass over the other
     node: int = 0  # its number, once it has one
+    pruned: bool = False  # its short dead ends have been dropped, and `degree` is what is left
+    lasting: bool = False  # none of its edges will be dropped as short
 
 
 class Edge(NamedTuple):

@@ -28,6 +28,7 @@ def network_tables(edges: list[Edge], nodes: list[Node], grid: Grid, with_widths
             "geometry": shapely.points(grid.to_map(np.array([node.point for node in nodes]).reshape(-1, 2))),
             "node": np.array([node.number for node in nodes], np.int64),
             "degree": np.array([node.degree for node in nodes], np.int32),
+            "crossing": np.array([node.crossing and node.degree > 3 for node in nodes], bool),
         },
         "gaps": _gaps([edge for edge in edges if edge.gaps], lines["line"][lines["bridged"]], grid),
     }

@@ -13,8 +13,10 @@ def undirected_graph(lines: Table, nodes: Table, crs: str | None) -> Any:
 
     authority = crs and pyproj.CRS(crs).to_authority(min_confidence=100)
     graph = networkx.MultiGraph(crs=":".join(authority) if authority else crs, simplified=True)
-    for node, point, degree in zip(nodes["node"].tolist(), nodes["geometry"], nodes["degree"].tolist(), strict=True):
-        graph.add_node(node, x=point.x, y=point.y, street_count=degree)
+    for node, point, degree, crossing in zip(
+        *(nodes[name].tolist() for name in ("node", "geometry", "degree", "crossing")), strict=True
+    ):
+        graph.add_node(node, x=point.x, y=point.y, street_count=degree, crossing=crossing)
     for row in zip(*(column.tolist() for column in lines.values()), strict=True):
         fields = dict(zip(lines, row, strict=True))
         graph.add_edge(fields["from_node"], fields["to_node"], osmid=fields["line"], **fields)

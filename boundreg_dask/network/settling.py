@@ -9,6 +9,7 @@ import shapely
 
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.network.joining import Edge, End, join_pieces, joined_so_far
+from boundreg_dask.network.tidying import without_short
 from boundreg_dask.vectors.geopackage import Table
 
 
@@ -16,6 +17,7 @@ class Node(NamedTuple):
     number: int
     point: np.ndarray
     degree: int
+    crossing: bool
 
 
 class Settled(NamedTuple):
@@ -30,6 +32,7 @@ def settle(
     last: bool,
     finish: Callable[[Iterator[Edge]], Iterator[Edge]],
     kept: Area,
+    min_length: float = 0,
 ) -> Settled:
     """A node is numbered in the smallest square that holds an end of each of its edges.
 
@@ -37,28 +40,36 @@ def settle(
     """
     nodes: dict[int, Node] = {}
 
-    def numbered(edge: Edge, which: Callable[[End, np.ndarray], bool] = lambda *_: True) -> Edge:
+    def numbered(edge: Edge, which: Callable[[End, np.ndarray], bool] | None = None) -> Edge:
         points, ends = edge.points.copy(), [edge.start, edge.end]
         for index in (0, -1):
-            if not (end := ends[index]).node and which(end, points[index]):
-                node = nodes.setdefault(end.key, Node(first_number + len(nodes), points[index].copy(), end.degree))
-                points[index], ends[index] = node.point, End(end.key, end.degree, node.number)
-        return edge._replace(points=points, start=ends[0], end=ends[1])
+            if not (end := ends[index]).node and (which is None or which(end, points[index])):
+                if node := nodes.get(end.key):
+                    points[index] = node.point
+                else:
+                    node = nodes[end.key] = Node(first_number + len(nodes), points[index], end.degree, end.crossing)
+                ends[index] = End(end.key, end.degree, end.crossing, node.number, *end[4:])
+        return Edge(points, ends[0], ends[1], *edge[3:])
 
     closed, unclosed = (list(join_pieces([pieces])), []) if last else joined_so_far(pieces)
+    undecided: set[int] = set()
+    if min_length:
+        closed, unclosed, undecided = without_short(closed, unclosed, min_length, last)
     seen = Counter(end.key for edge in closed + unclosed for end in (edge.start, edge.end))
 
     def outside(point: np.ndarray) -> bool:
         return kept.geometry is not None and not shapely.intersects_xy(kept.geometry, *point)
 
     def complete(end: End) -> bool:
-        return seen[end.key] >= end.degree
+        return seen[end.key] >= end.degree and end.key not in undecided
 
     whole: list[Edge] = []
     rim: list[Edge] = []
     for edge in closed:
         ends = (edge.start, edge.points[0]), (edge.end, edge.points[-1])
-        ready = last or all(end.node or complete(end) or outside(point) for end, point in ends)
+        ready = last or all(
+            end.node or complete(end) or (outside(point) and end.key not in undecided) for end, point in ends
+        )
         (whole if ready else rim).append(edge)
     edges = [numbered(edge) for edge in finish(iter(whole))]
     rim = [numbered(edge, lambda end, point: complete(end) and not outside(point)) for edge in rim + unclosed]

@@ -1,4 +1,4 @@
-"""Dropping short dead ends and small pieces from a whole network, and simplifying its edges."""
+"""Dropping short dead ends and small pieces from a network, square by square, and simplifying its edges."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -6,26 +6,51 @@ import numpy as np
 import shapely
 
 from boundreg_dask.crests.chains import groups
-from boundreg_dask.network.joining import Edge, End, join_pieces
+from boundreg_dask.network.joining import Edge, End, joined_so_far
 
 
-def without_short(edges: Iterable[Edge], min_length: float) -> Iterator[Edge]:
-    """Less dead ends and whole pieces shorter than `min_length`. No route between the other nodes is cut."""
-    kept = list(edges)
-    if not kept:
-        return iter(())
-    keys, pairs = np.unique([[edge.start.key, edge.end.key] for edge in kept], return_inverse=True)
-    pairs, lengths = pairs.reshape(-1, 2), np.array([edge.length for edge in kept])
-    degrees = np.bincount(pairs.ravel())[pairs]
-    wanted = (degrees.min(axis=1) > 1) | (degrees.max(axis=1) == 1) | (lengths >= min_length)
+def without_short(
+    closed: list[Edge], unclosed: list[Edge], min_length: float, last: bool
+) -> tuple[list[Edge], list[Edge], set[int]]:
+    """A square's edges, less dead ends and whole pieces shorter than `min_length`. No other route is cut.
+
+    Also gives the keys of the nodes whose fate depends on what lies beyond it. The `last` square has none.
+    """
+    if not (edges := closed + unclosed):
+        return [], [], set()
+    ends = np.array([(edge.start, edge.end) for edge in edges], np.int64)
+    keys, pairs = np.unique(ends[..., 0], return_inverse=True)
+    pairs, lengths = pairs.reshape(-1, 2), np.array([edge.length for edge in edges])
+    pruned, lasting, seen = ends[..., 4] > 0, ends[..., 5] > 0, np.bincount(pairs.ravel())[pairs]
+    degrees = np.where(last & ~lasting, seen, ends[..., 1])
+
+    def at_nodes(flags: np.ndarray) -> np.ndarray:
+        return np.bincount(pairs.ravel(), np.broadcast_to(flags, pairs.shape).ravel())[pairs].astype(int)
+
+    short, open_ended = lengths < min_length, np.arange(len(edges)) >= len(closed)
+    spurs = short & ~open_ended & ((degrees == 1) & ~pruned).any(axis=1) & (degrees > 2).any(axis=1)
+    waiting = ~lasting & ((seen < degrees) | (at_nodes((short & open_ended)[:, None]) > 0))
+    dropped = spurs & ~waiting.any(axis=1)
+    degrees = degrees - at_nodes(dropped[:, None])
+
     piece = groups(pairs, len(keys))[pairs[:, 0]]
-    wanted &= np.bincount(piece, lengths * wanted)[piece] >= min_length
-    degrees = np.bincount(pairs[wanted].ravel(), minlength=len(keys))[pairs]
-    return join_pieces(
-        [edge._replace(start=End(edge.start.key, first), end=End(edge.end.key, last))]
-        for edge, keep, (first, last) in zip(kept, wanted, degrees.tolist(), strict=True)
-        if keep
+    sure = np.bincount(piece, lengths * ~(spurs | (short & open_ended)))[piece] >= min_length
+    long = sure | (np.bincount(piece, lasting.any(axis=1))[piece] > 0)
+    dropped |= ~long & (np.bincount(piece, waiting.any(axis=1))[piece] == 0)
+    undecided = waiting | (~long | (spurs & ~dropped))[:, None]
+
+    def changed(index: int, side: int, end: End) -> End:
+        degree = int(degrees[index, side])
+        return end._replace(
+            degree=degree, pruned=end.pruned or degree != end.degree, lasting=not undecided[index, side]
+        )
+
+    kept = (
+        edge._replace(start=changed(index, 0, edge.start), end=changed(index, 1, edge.end))
+        for index, edge in enumerate(edges)
+        if not dropped[index]
     )
+    return *joined_so_far(kept), set(keys[pairs[undecided]].tolist())
 
 
 def simplified(edges: Iterable[Edge], tolerance_at: Callable[[np.ndarray], float]) -> Iterator[Edge]:

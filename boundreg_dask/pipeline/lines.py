@@ -12,7 +12,7 @@ from dask.task_spec import TaskRef
 from upath import UPath
 
 from boundreg_dask.crests.settings import LineSettings
-from boundreg_dask.crests.surface import Scores, score_window
+from boundreg_dask.crests.surface import Scores, held_part, score_window
 from boundreg_dask.errors import InputError
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid
@@ -22,12 +22,12 @@ from boundreg_dask.network.cutting import cut_edges
 from boundreg_dask.network.joining import Edge
 from boundreg_dask.network.network_file import network_tables
 from boundreg_dask.network.settling import edge_table, edges_of, settle
-from boundreg_dask.network.tidying import simplified, without_short
+from boundreg_dask.network.tidying import simplified
 from boundreg_dask.parallel.graph import Graph, together
 from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.pipeline.part import Part
 from boundreg_dask.pipeline.scene_scores import SceneScores
-from boundreg_dask.pipeline.shard_files import ShardFiles, cell_result, made_once
+from boundreg_dask.pipeline.shard_files import ShardFiles, cell_result, made_once, streamed
 from boundreg_dask.pipeline.shards import Cell, Shards
 from boundreg_dask.tracer.settings import Tracer
 from boundreg_dask.tracer.tracing import Traced, trace_block, tracing_window
@@ -50,7 +50,6 @@ class TraceOptions:
                 raise InputError(f"{option} is {metres:g}. Give a length in metres, from 0.")
 
     def tidied(self, edges: Iterator[Edge], base: Grid) -> Iterator[Edge]:
-        edges = without_short(edges, self.min_length) if self.min_length else edges
         if not self.simplify:
             return edges
         return simplified(edges, lambda place: self.simplify / base.pixel_metres_at(place).max())
@@ -101,13 +100,19 @@ def traced_tables(graph: Graph, scores: SceneScores, options: TraceOptions, work
     return workers.compute(graph, list(add_lines(graph, scores, scores.shards(), None, options).values()), "tracing")
 
 
+def streamed_tables(
+    graph: Graph, scores: SceneScores, options: TraceOptions, scratch: UPath, workers: Workers
+) -> Iterator[Tables]:
+    """The same one cell at a time, from files that the workers leave in `scratch`."""
+    return streamed(graph, partial(add_lines, graph, scores, scores.shards(), options=options), scratch, workers)
+
+
 def _choose_paths(scores: Scores, blocks: Sequence[Window], path: UPath | None, rules: _Rules, part: Part) -> Traced:
     def choose() -> Tables:
         assert rules.tracer is not None
+        held = held_part(scores, tracing_window(Window.over(blocks), rules.settings))
         trace = partial(trace_block, lines=rules.settings, tracer=rules.tracer, extent=rules.base.window)
-        return {
-            "paths": Traced.joined([trace(scores, block, area=_allowed(part, block)) for block in blocks])._asdict()
-        }
+        return {"paths": Traced.joined([trace(held, block, area=_allowed(part, block)) for block in blocks])._asdict()}
 
     return Traced(**made_once(path, choose)["paths"])
 
@@ -120,13 +125,12 @@ def _fit_lines(
     cell: Cell, scores: Scores, blocks: Sequence[Window], paths: list[Traced], rules: _Rules, part: Part
 ) -> Tables:
     def pieces() -> Iterator[Edge]:
+        held = held_part(scores, score_window(Window.over(blocks), rules.settings))
         for block in blocks:
             around = score_window(block, rules.settings).scale(2)
             # With the paths around it, so that neighbours fit their curves to the same pixels.
             traced = Traced.joined([one.within(around) for one in paths]) if rules.tracer else None
-            yield from block_edges(
-                scores, block, rules.settings, rules.base, rules.limit, _allowed(part, block), traced
-            )
+            yield from block_edges(held, block, rules.settings, rules.base, rules.limit, _allowed(part, block), traced)
 
     return cell_result(rules.files, cell, partial(_settled, pieces(), cell, rules, part))
 
@@ -138,12 +142,10 @@ def _join_lines(cell: Cell, below: list[Tables], rules: _Rules, part: Part) -> T
 
 def _settled(pieces: Iterable[Edge], cell: Cell, rules: _Rules, part: Part) -> Tables:
     base, options = rules.base, rules.options
-    if options.min_length and not cell.last:  # whether a piece is short shows only in the whole network
-        return network_tables([], [], base, rules.with_widths) | {"rim": edge_table(list(pieces))}
 
     def finish(edges: Iterator[Edge]) -> Iterator[Edge]:
         return cut_edges(options.tidied(edges, base), part.kept, base)
 
     first = cell.number * NODES_PER_CELL + 1
-    edges, nodes, rim = settle(pieces, first, cell.last, finish, part.kept)
+    edges, nodes, rim = settle(pieces, first, cell.last, finish, part.kept, options.min_length)
     return network_tables(edges, nodes, base, rules.with_widths, first) | {"rim": edge_table(rim)}

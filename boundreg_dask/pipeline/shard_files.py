@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import io
 import math
+import os
+import tempfile
+import uuid
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +23,7 @@ from boundreg_dask.parallel.graph import RETRIES, Graph
 from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.pipeline.shards import Cell
 from boundreg_dask.report.run_report import MAX_LINES, LineSummary
-from boundreg_dask.storage.paths import write_whole
+from boundreg_dask.storage.paths import DRAFT_PREFIX, is_local, remove, write_whole
 from boundreg_dask.storage.retrying import retried
 from boundreg_dask.storage.stores import DamagedStore
 from boundreg_dask.vectors.geopackage import GEOMETRY_TYPES, Tables, joined, write_geopackage
@@ -120,10 +124,26 @@ class ShardFiles:
         return path
 
 
+@contextmanager
+def scratch_folder(workers: Workers, *folders: UPath) -> Iterator[UPath]:
+    """In the first of these that can be written. A cluster's workers see them, but not our temporary files."""
+    usable = [one for one in folders if one.protocol == "s3" or (is_local(one) and os.access(str(one), os.W_OK))]
+    if workers.client and usable and not is_local(usable[0]):
+        try:
+            yield (remote := usable[0] / f"{DRAFT_PREFIX}{uuid.uuid4().hex}")
+        finally:
+            remove(remote)
+        return
+    place = next(map(str, filter(is_local, usable)), None)
+    with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=place) as scratch:
+        yield UPath(scratch)
+
+
 def streamed(
     graph: Graph, add: Callable[[ShardFiles], dict[Cell, TaskRef]], scratch: UPath, workers: Workers
 ) -> Iterator[Tables]:
     """Run the tasks that `add` makes. The cells' layers wait in `scratch` until they are asked for."""
+    workers.check([scratch] if is_local(scratch) else [])
     files = ShardFiles(scratch, scratch, False, None, {}, 0)
     tasks = add(files)
     graph.counted += [task.key for task in tasks.values()]

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from boundreg_dask.crests.chains import Chains, turns
 from boundreg_dask.jit import compiled
@@ -12,6 +13,7 @@ _PER_END = 3
 _HEADING = 14  # pixels of a crest that say where it is going
 _OWN = 40  # a crest may meet itself only this far back, as a broken ring does
 _STRAIGHT = 0.6  # the cosine of a turn that still continues a crest
+_IN_LINE, _OFFSET = 0.85, 6  # the cosine, and the pixels to the side, at which two ends are one road
 _STEM_BUDGET = 0.25  # of a dead end's
 _FLOOR = 0.3  # added to the level, so that ground with no score can be crossed
 _BUDGET = 180.0  # about 54 pixels of such ground
@@ -29,14 +31,14 @@ class Geodesics(NamedTuple):
 def find_geodesics(
     crests: Chains, score: np.ndarray, allowed: np.ndarray, strong: float, radii: np.ndarray | None
 ) -> Geodesics:
-    """A pixel costs 1 / (score / strong + floor), and more where `radii`, on a grid half as fine, leave the end's."""
+    """A pixel costs 1 / (score / strong + floor), and more where `radii` leave the end's.
+
+    Both are on a grid half as fine as `allowed` and the crests, with one pixel more on every side.
+    """
     nodes, pairs = crests.nodes()
     tips, headings, forks = _departures(crests, pairs.ravel(), len(nodes))
 
-    # Crests are drawn thick, so that no stride steps over one.
-    nearest = np.zeros((score.shape[0] // 2 + 1, score.shape[1] // 2 + 1), np.int32)
-    for shift in ((-1, -1), (-1, 1), (1, -1), (1, 1), (0, 0)):
-        nearest[tuple((np.maximum(crests.pixels + shift, 0) // 2).T)] = np.arange(1, len(crests.pixels) + 1)
+    nearest = _drawn_thick(crests.pixels, np.zeros(score.shape, np.int32))
     chain_of = np.repeat(np.arange(len(pairs)), crests.lengths + 1)
     most = _PER_END * len(tips)
     found = Geodesics(
@@ -51,7 +53,8 @@ def find_geodesics(
 def _departures(crests: Chains, nodes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The ends of crests that nothing continues, their headings, and which are the stems of T junctions.
 
-    A stem counts because a road that crosses two carriageways often has no crest between them.
+    A road that crosses two carriageways often has no crest between them, so a stem counts if its road goes on beyond.
+    Any other, such as a motorway's ramp, would be led across the median.
     """
     behind = crests.ends + np.minimum(crests.lengths, _HEADING)[:, None] * [1, -1]
     headings = (crests.pixels[crests.ends] - crests.pixels[behind]).reshape(-1, 2).astype(float)
@@ -61,7 +64,27 @@ def _departures(crests: Chains, nodes: np.ndarray, count: int) -> tuple[np.ndarr
     continued[own[(headings[own] * headings[onward]).sum(axis=1) < -_STRAIGHT]] = True
     forks = np.bincount(nodes, minlength=count)[nodes] > 1
     wanted = ~forks | (~continued & (np.repeat(crests.lengths, 2) >= _HEADING))
+    wanted[wanted] = ~forks[wanted] | _faces_another(crests.pixels[crests.ends.ravel()[wanted]], headings[wanted])
     return crests.ends.ravel()[wanted], headings[wanted], forks[wanted]
+
+
+def _faces_another(places: np.ndarray, headings: np.ndarray) -> np.ndarray:
+    """Which ends have another ahead of them, on the same straight line."""
+    pairs = KDTree(places).query_pairs(_STRIDE * _STRIDES / 2, output_type="ndarray")
+    one, other = pairs.T
+    step, way = places[other] - places[one], headings[one] - headings[other]
+    ahead, aside = (step * way).sum(axis=1) / 2, np.abs(step[:, 0] * way[:, 1] - step[:, 1] * way[:, 0]) / 2
+    facing = ((headings[one] * headings[other]).sum(axis=1) < -_IN_LINE) & (ahead > 0) & (aside <= _OFFSET)
+    return np.bincount(pairs[facing].ravel(), minlength=len(places)) > 0
+
+
+@compiled
+def _drawn_thick(pixels: np.ndarray, canvas: np.ndarray) -> np.ndarray:
+    """Each pixel's number from 1, on a grid half as fine, and so thick that no stride steps over a crest."""
+    for down, east in ((-1, -1), (-1, 1), (1, -1), (1, 1), (0, 0)):
+        for number, (row, column) in enumerate(pixels):
+            canvas[max(row + down, 0) // 2, max(column + east, 0) // 2] = number + 1
+    return canvas
 
 
 @compiled
@@ -91,7 +114,7 @@ def _search(
     for number in range(len(tips)):
         tip, down, east = tips[number], headings[number, 0], headings[number, 1]
         row, column = pixels[tip, 0] + 0.5, pixels[tip, 1] + 0.5
-        own_radius = radii[pixels[tip, 0] // 2, pixels[tip, 1] // 2] if radii.size else 1.0
+        own_radius = radii[pixels[tip, 0] // 2 + 1, pixels[tip, 1] // 2 + 1] if radii.size else 1.0
         best = costs[number * _PER_END : (number + 1) * _PER_END]
         best[:], landings[:], totals[:] = _BUDGET * (_STEM_BUDGET if forks[number] else 1.0), -1, np.inf
         totals[0, middle], low, high = 0, middle, middle
@@ -101,11 +124,14 @@ def _search(
             for lane in range(first, last + 1):
                 y = int(row + stride * _STRIDE * down + (lane - middle) * east)
                 x = int(column + stride * _STRIDE * east - (lane - middle) * down)
-                if not (0 < y < score.shape[0] and 0 < x < score.shape[1] and allowed[y, x]):
+                if not (0 < y < allowed.shape[0] and 0 < x < allowed.shape[1] and allowed[y, x]):
                     continue
-                price = np.float32(1 / (score[y, x] * gain + _FLOOR))
+                # Interpolated, since routes on the coarser grid cost enough more to lose some gaps.
+                own, beside, at, other = y // 2 + 1, y // 2 + y % 2 * 2, x // 2 + 1, x // 2 + x % 2 * 2
+                level = 9 * score[own, at] + 3 * (score[own, other] + score[beside, at]) + score[beside, other]
+                price = np.float32(1 / (level * (gain / 16) + _FLOOR))
                 if radii.size:
-                    price *= np.float32(1 + 0.5 * min(abs(radii[y // 2, x // 2] / own_radius - 1), 1.0))
+                    price *= np.float32(1 + 0.5 * min(abs(radii[own, at] / own_radius - 1), 1.0))
                 total = before[lane] + price * strides[2]
                 total = min(total, min(before[lane - 1], before[lane + 1]) + price * strides[1])
                 total = min(total, min(before[lane - 2], before[lane + 2]) + price * strides[0])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from boundreg_dask.crests.chains import groups, turns
+from boundreg_dask.crests.surface import Surface
 from boundreg_dask.jit import compiled
 from boundreg_dask.tracer.paths import Paths, unit_vectors
 
@@ -12,26 +13,27 @@ _HEADING = 10  # pixels that give the direction at an end
 _SWEEPS = 8
 
 
-def path_features(paths: Paths, score: np.ndarray, strong: float, radii: np.ndarray | None) -> np.ndarray:
-    """A (path, feature) matrix. No feature depends on which way a path runs."""
-    chains, firsts, owners = paths.chains, paths.chains.starts[:-1], paths.owners
-    along = score[tuple(chains.pixels.T)]
-    mean, lengths = paths.means(along), np.maximum(chains.lengths, 1)
-    columns = [_level(values) for values in (mean, *(f.reduceat(along, firsts) for f in (np.minimum, np.maximum)))]
-    columns += [paths.links, _size(lengths), paths.means(np.abs(np.diff(along, prepend=0)).clip(0, 0.03)) * 30]
+def path_features(
+    paths: Paths, along: np.ndarray, surface: Surface, strong: float, radii: np.ndarray | None
+) -> np.ndarray:
+    """A (path, feature) matrix, given the score `along` the paths. No feature depends on which way a path runs."""
+    chains, lengths = paths.chains, np.maximum(paths.chains.lengths, 1)
+    normals = unit_vectors(paths.chords)[:, ::-1] * [1, -1]
+    mean, least, most, roughness, strays = _profiles(chains.pixels, chains.starts, along, normals)
+    columns = [_level(mean), _level(least), _level(most), paths.links, _size(lengths), roughness * 30]
     columns += _either_end(_level(along[chains.ends]))
 
-    normals = unit_vectors(paths.chords)[:, ::-1] * [1, -1]
-    stations = chains.pixels[firsts[:, None] + chains.lengths[:, None] * np.arange(1, 10, 2) // 10]
+    stations = chains.pixels[chains.starts[:-1, None] + chains.lengths[:, None] * np.arange(1, 10, 2) // 10]
     for distance in _BESIDE:
         shifts = np.rint(normals * distance).astype(np.int64)[:, None]
-        places = np.stack([stations + shifts, stations - shifts], axis=1).clip(0, np.array(score.shape) - 1)
-        beside = score[places[..., 0], places[..., 1]].mean(axis=2, dtype=float)
+        beside = surface.at(np.stack([stations + shifts, stations - shifts], axis=1)).mean(axis=2, dtype=float)
         columns += _either_end(beside / (beside + mean[:, None] + 1e-6))
-    strays = np.abs(((chains.pixels - chains.pixels[firsts][owners]) * normals[owners]).sum(axis=1))
-    columns.append(paths.means(strays) / lengths * 4)
-    radius = np.zeros(len(along)) if radii is None else radii[tuple((chains.pixels // 2).T)]
-    columns += [_size(paths.means(radius)), _size(paths.means(np.abs(radius - paths.means(radius)[owners])))]
+    columns.append(strays / lengths * 4)
+    if radii is None:
+        columns += [np.zeros(len(mean))] * 2
+    else:
+        radius = radii[tuple((chains.pixels // 2 + 1).T)]
+        columns += [_size(paths.means(radius)), _size(paths.means(np.abs(radius - paths.means(radius)[paths.owners])))]
     columns += _context(paths, mean, strong)
     return (np.column_stack(columns).clip(0, 1) * 255 + 0.5).astype(np.uint8)
 
@@ -89,6 +91,21 @@ def _context(paths: Paths, mean: np.ndarray, strong: float) -> list[np.ndarray]:
     rivalry = np.zeros(len(mean))
     np.maximum.at(rivalry, paths.rivals.ravel(), (1 / lengths)[paths.rivals[:, ::-1].ravel()])
     return [*columns, _size(total[crest]), _level(crest_mean), forks / 2, rivalry * lengths / 4]
+
+
+@compiled
+def _profiles(pixels: np.ndarray, starts: np.ndarray, along: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    """Each path's mean, least and greatest score, its mean change, and how far it strays from its chord."""
+    found = np.empty((5, len(normals)))
+    for path, (down, east) in enumerate(normals):
+        first, count = starts[path], starts[path + 1] - starts[path]
+        total, least, most, change, strays = 0.0, 1.0, 0.0, 0.0, 0.0
+        for at in range(first, first + count):
+            total, least, most = total + along[at], min(least, along[at]), max(most, along[at])
+            change += min(abs(along[at] - along[at - 1]), 0.03) if at > first else 0.03
+            strays += abs((pixels[at, 0] - pixels[first, 0]) * down + (pixels[at, 1] - pixels[first, 1]) * east)
+        found[:, path] = total / count, least, most, change / count, strays / count
+    return found
 
 
 @compiled

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from boundreg_dask.crests.chains import Chains
+from boundreg_dask.crests.surface import Surface
 from boundreg_dask.jit import compiled
 from boundreg_dask.tracer.geodesics import Geodesics, find_geodesics
 
@@ -36,7 +37,7 @@ class Paths(NamedTuple):
         return last - first
 
     def means(self, values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values.astype(float), self.chains.starts[:-1]) / (self.chains.lengths + 1)
+        return np.add.reduceat(values, self.chains.starts[:-1], dtype=float) / (self.chains.lengths + 1)
 
 
 def unit_vectors(vectors: np.ndarray) -> np.ndarray:
@@ -44,12 +45,12 @@ def unit_vectors(vectors: np.ndarray) -> np.ndarray:
 
 
 def candidate_paths(
-    crests: Chains, score: np.ndarray, allowed: np.ndarray, strong: float, radii: np.ndarray | None
+    crests: Chains, surface: Surface, allowed: np.ndarray, strong: float, radii: np.ndarray | None
 ) -> Paths:
     """`strong` is the score at which a crest alone would count as a line."""
-    geodesics = find_geodesics(crests, score, allowed, strong, radii)
+    geodesics = find_geodesics(crests, surface.blurred, allowed, strong, radii)
     is_seed = np.zeros(len(crests.pixels), bool)
-    _place_seeds(crests.starts, score[tuple(crests.pixels.T)] >= strong, geodesics.ends, is_seed)
+    _place_seeds(crests.starts, surface.at(crests.pixels) >= strong, geodesics.ends, is_seed)
     stretches, links = _stretches(crests, is_seed), _links(crests, geodesics)
     chains = Chains(
         np.concatenate([stretches.pixels, links.pixels]),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from boundreg_dask.crests.chains import groups, pixel_keys, pruned_chains
+from boundreg_dask.crests.chains import groups, pruned_chains, set_at
 from boundreg_dask.crests.crests import crest_skeleton
 from boundreg_dask.crests.curves import Curves, fit_curves
 from boundreg_dask.crests.settings import LineSettings
@@ -15,6 +15,7 @@ from boundreg_dask.forest.rows import predict_samples
 from boundreg_dask.forest.tables import Forest
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.windows import Window
+from boundreg_dask.jit import compiled
 from boundreg_dask.tracer.path_features import path_features
 from boundreg_dask.tracer.paths import Paths, candidate_paths
 from boundreg_dask.tracer.settings import Tracer, TraceSettings
@@ -58,11 +59,8 @@ class Traced(NamedTuple):
         return Traced(*(column.compress(inside, axis=0) for column in self))
 
     def along(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The confidence and the bridges at some of these pixels. Where paths meet, the surest counts."""
-        keys = pixel_keys(self.pixels)
-        order = np.lexsort((self.bridged, -self.confidence, keys))
-        found = order[np.searchsorted(keys[order], pixel_keys(pixels))]
-        return self.confidence[found], self.bridged[found]
+        """The confidence and the bridges at some of these pixels. Where paths meet, the surest and any bridge count."""
+        return _looked_up(*self, pixels.astype(np.int32))
 
 
 def tracing_window(block: Window, lines: LineSettings) -> Window:
@@ -77,17 +75,18 @@ def find_candidates(
     surface = surface_of(scores, block.grow(_OVERLAP).clip(extent), lines)
     if surface.empty:
         return None
-    score, allowed = surface.on_base, surface.allowed(extent, area)
+    allowed = surface.allowed(extent, area)
     crests = pruned_chains(crest_skeleton(surface.high(settings.seed_score), allowed), _SEED_SPUR, _SEED_SPECK)
     if not len(crests.pixels):
         return None
-    radii = surface.radius_plane()[1:-1, 1:-1] if any(scores.radii) else None
-    paths = candidate_paths(crests, score, allowed, settings.strong_score, radii)
-    faint = paths.means(score[tuple(paths.chains.pixels.T)] < settings.strong_score) * (paths.chains.lengths + 1)
+    radii = surface.radius_plane() if any(scores.radii) else None
+    paths = candidate_paths(crests, surface, allowed, settings.strong_score, radii)
+    along = surface.at(paths.chains.pixels)
+    faint = paths.means(along < settings.strong_score) * (paths.chains.lengths + 1)
     around = paths.chains.nodes()[0][:, None] + _RIM * np.array([[0, 1], [0, -1], [1, 0], [-1, 0]])
-    on_rim = ~np.pad(allowed, _RIM)[around[..., 0] + _RIM, around[..., 1] + _RIM].all(axis=1)
-    features = path_features(paths, score, settings.strong_score, radii)
-    least_odds = _least_odds(paths, score / settings.strong_score, on_rim)
+    on_rim = set_at(allowed, around).sum(axis=1) < 4
+    features = path_features(paths, along, surface, settings.strong_score, radii)
+    least_odds = _least_odds(paths, paths.means(along) / settings.strong_score, on_rim)
     return Candidates(paths, np.array(surface.window[:2]), features, faint >= _BRIDGE, on_rim, least_odds)
 
 
@@ -101,9 +100,7 @@ def _least_odds(paths: Paths, strength: np.ndarray, on_rim: np.ndarray) -> np.nd
     piece, lengths = piece_of_seed[paths.seeds[:, 0]], paths.chains.lengths * crests
     sizes = np.bincount(piece, lengths)[piece]
     # The whole piece stands or falls together, so that a score near the threshold does not break it up.
-    mean = np.bincount(piece, lengths * paths.means(strength[tuple(paths.chains.pixels.T)]))[piece] / np.maximum(
-        sizes, 1
-    )
+    mean = np.bincount(piece, lengths * strength)[piece] / np.maximum(sizes, 1)
     cut_short = crests & (np.bincount(piece_of_seed, on_rim)[piece] > 0) & (sizes < _SMALL_PIECE)
     return np.where(cut_short, _ODDS_PER_STRENGTH * (mean - 1), -np.inf)
 
@@ -117,12 +114,11 @@ def choose_paths(candidates: Candidates, log_odds: np.ndarray, settings: TraceSe
 
 def traced_pixels(candidates: Candidates, log_odds: np.ndarray, chosen: np.ndarray, block: Window) -> Traced:
     """A block answers for its own pixels of every path, so neighbours that disagree leave no doubled line."""
-    owners, seeds = candidates.paths.owners, candidates.paths.seeds
+    seeds = candidates.paths.seeds
     bridges = candidates.faint & (np.bincount(seeds[chosen].ravel(), minlength=seeds.max() + 1)[seeds] > 1).all(axis=1)
-    kept = chosen[owners]
-    pixels = (candidates.paths.chains.pixels[kept] + candidates.corner).astype(np.int32)
-    confidence = expit(log_odds).astype(np.float32)
-    return Traced(pixels, confidence[owners[kept]], bridges[owners[kept]]).within(block)
+    kept = candidates.paths.chains.select(chosen)
+    figures = (np.repeat(one[chosen], kept.lengths + 1) for one in (expit(log_odds).astype(np.float32), bridges))
+    return Traced((kept.pixels + candidates.corner).astype(np.int32), *figures).within(block)
 
 
 def trace_block(
@@ -141,4 +137,20 @@ def traced_curves(traced: Traced, surface: Surface, lines: LineSettings, extent:
     drawn = np.zeros(surface.window.shape, bool)
     drawn[tuple((traced.within(surface.window).pixels - surface.window[:2]).T)] = True
     skeleton = thin(drawn & surface.allowed(extent, area), 2)
-    return fit_curves(pruned_chains(skeleton, lines.spur, lines.speck), surface.on_base)
+    return fit_curves(pruned_chains(skeleton, lines.spur, lines.speck), surface.blurred)
+
+
+@compiled
+def _looked_up(
+    pixels: np.ndarray, confidence: np.ndarray, bridged: np.ndarray, wanted: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    top, left = pixels[:, 0].min(), pixels[:, 1].min()
+    numbers = np.empty((pixels[:, 0].max() + 1 - top, pixels[:, 1].max() + 1 - left), np.int32)
+    for number, (row, column) in enumerate(pixels):
+        numbers[row - top, column - left] = number
+    surest, gaps = confidence.copy(), bridged.copy()
+    for number, (row, column) in enumerate(pixels):
+        last = numbers[row - top, column - left]
+        surest[last], gaps[last] = max(surest[last], confidence[number]), gaps[last] | bridged[number]
+    found = np.array([numbers[row - top, column - left] for row, column in wanted])
+    return surest[found], gaps[found]

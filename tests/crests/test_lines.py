@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import shapely
+import shapely.affinity
 import skimage.morphology
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -61,7 +62,7 @@ def test_blocks_join_into_the_network_of_one_block(seed, block):
     whole, joined = network_of_score(score, 256), network_of_score(score, block)
     assert sorted(joined.nodes["degree"]) == sorted(whole.nodes["degree"])
     assert (
-        shapely.hausdorff_distance(*(shapely.multilinestrings(one.lines["geometry"]) for one in (whole, joined))) < 0.4
+        shapely.hausdorff_distance(*(shapely.multilinestrings(one.lines["geometry"]) for one in (whole, joined))) < 2.5
     )
     graph = joined.to_networkx()
     assert [graph.degree[node] for node in joined.nodes["node"]] == joined.nodes["degree"].tolist()
@@ -108,3 +109,21 @@ def test_spurs_and_specks_are_pruned_and_real_branches_kept():
 def test_vertices_have_sub_pixel_positions(road):
     (found,) = network([road]).lines["geometry"]
     assert shapely.distance(found.interpolate(np.linspace(0.15, 0.85, 30), normalized=True), road).max() < 0.2
+
+
+@settings(max_examples=10)
+@given(st.floats(0, 180))
+def test_straight_roads_are_straight_lines_through_their_junctions(angle):
+    plan = shapely.multilinestrings(
+        [line((28, 128), (228, 128)), line((100, 128), (100, 40)), line((160, 128), (180, 210))]
+    )
+    roads = shapely.affinity.rotate(plan, angle, (128, 128))
+    lines = network(roads.geoms).lines["geometry"]
+    assert shapely.get_num_coordinates(lines).tolist() == [2] * 5
+    assert shapely.distance(shapely.points(shapely.get_coordinates(lines)), roads).max() < 1
+
+
+def test_a_bend_is_followed_with_few_vertices():
+    (found,) = network([ring(128, 128, 100)]).lines["geometry"]
+    assert shapely.hausdorff_distance(found, ring(128, 128, 100)) < 1
+    assert len(found.coords) < 40

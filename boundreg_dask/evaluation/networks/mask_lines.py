@@ -29,7 +29,7 @@ def block_lines(truth: np.ndarray, around: Window, block: Window) -> np.ndarray:
     chains = pruned_chains((truth != 0) & (truth != UNLABELLED), _SPUR, _SPECK)
     if not len(chains.pixels):
         return np.empty(0, object)
-    curves = fit_curves(chains, np.zeros(truth.shape, np.float32))  # a flat score pulls no line aside
+    curves = fit_curves(chains, np.zeros((2, 2), np.float32))  # a flat score pulls no line aside
     pixels, points = curves.chains.pixels + around[:2], (curves.points + around[:2] + 0.5)[:, ::-1]
     corners = np.minimum(pixels[:-1], pixels[1:])  # the same whichever way a block walks the step
     owned = block.holds(corners)

@@ -19,6 +19,7 @@ from boundreg_dask.training.autocontext.validation import ValidationTile, held_s
 
 _FADE = 4  # base pixels beyond the tolerance over which a path stops counting as the labelled line
 _LINK_SLACK = 2  # a link that is a little off still mends a route
+_LEAP = 9  # base pixels; if the nearest label jumps so far, a link has crossed from one road to another
 _MARGIN = 64
 _HOLE_CELL = 44  # working pixels
 _HOLE_LINKS = 40  # the most that a tile's made-up gaps weigh, so that real ones prevail where there are any
@@ -109,9 +110,11 @@ def _agreement(paths: Paths, truth: np.ndarray, tolerance: int) -> np.ndarray:
     if not len(truth):
         return np.zeros(len(paths.links))
     tree, pixels = KDTree(truth), paths.chains.pixels
-    distances = tree.query(pixels, distance_upper_bound=tolerance + _LINK_SLACK + _FADE)[0]
-    first, last = truth[tree.query(pixels[paths.chains.ends.T])[1]]
+    distances, nearest = tree.query(pixels)
+    first, last = truth[nearest[paths.chains.ends.T]]
     progress = (np.hypot(*(last - first).T) + 1) / (0.8 * np.hypot(*paths.chords.T) + 1)
     nearness = ((tolerance + _LINK_SLACK * paths.links[paths.owners] + _FADE - distances) / _FADE).clip(0, 1)
-    worst = np.minimum.reduceat(nearness, paths.chains.starts[:-1])
+    leaps = np.hypot(*np.diff(truth[nearest], axis=0, prepend=truth[:1]).T)
+    leaps[paths.chains.starts[:-1]] = 0
+    worst = np.minimum.reduceat(np.minimum(nearness, ((_LEAP - leaps) / _FADE).clip(0)), paths.chains.starts[:-1])
     return np.where(paths.links, worst, paths.means(nearness)) * np.minimum(progress, 1)
