@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -14,25 +14,28 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from upath import UPath
 
-from boundreg_dask.errors import with_keywords
+from boundreg_dask.errors import InputError, with_keywords
 from boundreg_dask.evaluation.metrics import evaluate_results
 from boundreg_dask.imagery.arrays.lazy import open_image as open_image
-from boundreg_dask.imagery.images import names_several, open_imagery, open_sources, to_keep
+from boundreg_dask.imagery.images import is_folder, names_several, open_imagery, open_sources, stem, to_keep
 from boundreg_dask.imagery.ingest import ingest_to
 from boundreg_dask.imagery.source import ReadOptions, Source
 from boundreg_dask.model.model import Model
 from boundreg_dask.model.model_file import describe_model, load_model, save_model
+from boundreg_dask.parallel.graph import Graph
 from boundreg_dask.parallel.opening import open_workers
 from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.pipeline.array_scores import trace_scores
 from boundreg_dask.pipeline.lazy_scores import lazy_features, lazy_oriented, lazy_scores
 from boundreg_dask.pipeline.lines import TraceOptions
 from boundreg_dask.pipeline.network import Network
+from boundreg_dask.pipeline.raster_scores import open_probabilities, raster_scores
+from boundreg_dask.pipeline.region_tracing import trace_regions as trace_regions
 from boundreg_dask.pipeline.run import run_images
 from boundreg_dask.pipeline.run_options import ALL, RunOptions
 from boundreg_dask.report.notebook_views import Folders, model_view
 from boundreg_dask.report.training_report import write_training_report
-from boundreg_dask.storage.paths import PathLike, claim, locate
+from boundreg_dask.storage.paths import PathLike, claim, is_path, locate
 from boundreg_dask.training.bank.recipe import BankRecipe
 from boundreg_dask.training.data.dataset import TrainingSet
 from boundreg_dask.training.pb.settings import PbSettings
@@ -358,25 +361,30 @@ class Detector(BaseEstimator):
     @with_keywords
     def trace(
         self,
-        scores: xarray.Dataset,
+        scores: Any,
         *,
         threshold: float | None = None,
         crests: bool = False,
         min_length: float = 0,
         simplify: float = 0,
+        mosaic: bool = False,
+        **reading: Any,
     ) -> Network:
-        """Turn scores into a network of lines.
+        """Turn scores, or another model's probabilities, into a network of lines.
 
         Parameters
         ----------
-        scores : xarray.Dataset
-            From `predict` or from `scores.zarr`, or a window of either.
+        scores : xarray.Dataset, path or array
+            The Dataset from `predict` or from `scores.zarr`, or a window of either. Or any one-band raster of
+            probabilities, as floats from 0 to 1 or as bytes.
         threshold : float, optional
-            The score that makes a line. By default it is `threshold_`.
+            The score that makes a line. By default it is `threshold_`, or 0.5 for a raster.
         crests : bool
             Give the score's plain crests, with no tracing.
         min_length, simplify : float
             In metres: drop shorter dead ends and lone pieces, and vertices that move a line less than this.
+        mosaic, **reading
+            For a raster, as for `open_image`.
 
         Returns
         -------
@@ -387,10 +395,62 @@ class Detector(BaseEstimator):
         >>> roads = boundreg_dask.load("roads")
         >>> roads.trace(roads.predict("ortho.tif"), min_length=20)
         <Network of ... lines, ... km>
+        >>> import numpy
+        >>> chance = numpy.zeros((100, 400))
+        >>> chance[40:60] = 0.9
+        >>> roads.trace(chance, res=0.5)
+        <Network of 1 lines, 0.2 km>
         """
         model, options = self._fitted(), TraceOptions(threshold, crests, min_length, simplify)
-        with self._workers() as workers:
-            return trace_scores(scores, model, options, workers)
+        if isinstance(scores, xarray.Dataset):
+            if reading or mosaic:
+                raise InputError("`mosaic` and the options for reading are for a raster, and these are scores.")
+            with self._workers() as workers:
+                return trace_scores(scores, model, options, workers)
+        source, graph = open_probabilities(scores, ReadOptions(**reading), mosaic), Graph()
+        with self._working_in(None) as (folder, workers):
+            scene = raster_scores(graph, source, model, options, folder, workers)
+            return Network.of(graph, scene, options, workers, self.task)
+
+    @with_keywords
+    def score(
+        self,
+        images: Any,
+        labels: Any,
+        *,
+        metric: str = "centerline",
+        tolerance: float | None = None,
+        aoi: Any = None,
+        layer: str | None = None,
+        where: str | None = None,
+        **reading: Any,
+    ) -> float:
+        """Run on some images, and measure the results against their labels. Higher is better.
+
+        Parameters
+        ----------
+        images, labels, aoi, layer, where, **reading
+            As for `fit`.
+        metric, tolerance
+            As for `evaluate`.
+
+        Returns
+        -------
+        float
+            By default, the centerline F of the lines.
+
+        Examples
+        --------
+        >>> boundreg_dask.load("roads").score("ortho.tif", "roads.gpkg") > 0.5
+        True
+        """
+        model, sources = self._fitted(), _opened(images, **reading)
+        if not (is_path(labels) and is_folder(locate(labels))):  # they pair by their order, and arrays have no names
+            sources = [replace(one, name=f"{number:06d}-{stem(one)}.tif") for number, one in enumerate(sources)]
+        with self._working_in(None) as (folder, workers):
+            run_images(model, sources, folder, True, RunOptions(outputs=["lines", "ridges"]), workers)
+            count = None if metric == "bsds" else 1
+            return evaluate_results(folder, labels, workers, metric, tolerance, count, aoi, layer, where)[metric]
 
     @with_keywords
     def run(
@@ -604,7 +664,7 @@ def load(model: PathLike = "roads") -> Detector:
 
 @with_keywords
 def evaluate(
-    out: PathLike,
+    out: Any,
     labels: Any,
     *,
     metric: str = "centerline",
@@ -620,8 +680,8 @@ def evaluate(
 
     Parameters
     ----------
-    out : path
-        The folder that `run` wrote.
+    out : path, Network, GeoDataFrame or array
+        The folder that `run` wrote, or one network: from `trace`, as lines in a file or a table, or as a mask.
     labels, aoi, layer, where
         As for a detector's `fit`.
     metric : {"centerline", "bsds", "apls", "topo", "diadem"}
@@ -641,6 +701,8 @@ def evaluate(
     --------
     >>> (folder,) = boundreg_dask.load("roads").run("ortho.tif", "judged", outputs=["lines"])
     >>> boundreg_dask.evaluate(folder, "roads.gpkg")["centerline"] > 0.5
+    True
+    >>> boundreg_dask.evaluate(network, "roads.gpkg", metric="apls")["apls"] > 0.5
     True
     """
     with open_workers(workers, progress=progress) as pool:

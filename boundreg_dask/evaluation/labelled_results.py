@@ -1,10 +1,7 @@
 """A run's results beside their labels, on the base grid that the run used."""
 
 import logging
-import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -17,8 +14,9 @@ from boundreg_dask.imagery.source import Source
 from boundreg_dask.labels.label_files import pair_labels
 from boundreg_dask.labels.label_placing import Labelled
 from boundreg_dask.parallel.workers import Workers
+from boundreg_dask.pipeline.shard_files import scratch_folder
 from boundreg_dask.results.results import Result, find_results
-from boundreg_dask.storage.paths import is_local
+from boundreg_dask.storage.paths import is_path, locate
 from boundreg_dask.vectors.geometries import VectorQuery, Vectors, area_on
 
 log = logging.getLogger(__name__)
@@ -40,13 +38,10 @@ def labelled_results(
     }
 
 
-@contextmanager
-def scratch_folder(root: UPath, workers: Workers) -> Iterator[UPath]:
-    """For copies of labels. A cluster's workers see the results' folder, but not our temporary files."""
-    folder = str(root if root.is_dir() else root.parent)
-    shared = workers.client and is_local(root) and os.access(folder, os.W_OK)
-    with tempfile.TemporaryDirectory(dir=folder if shared else None) as scratch:
-        yield UPath(scratch)
+def label_copies(proposed: Any, workers: Workers) -> AbstractContextManager[UPath]:
+    """A folder for copies of labels: on a cluster, with the results or else in the current one."""
+    place = locate(proposed if is_path(proposed) else ".")
+    return scratch_folder(workers, *[place if place.is_dir() else place.parent] if workers.client else [])
 
 
 def on_base_grid(raster: Source, base: Grid, window: Window, is_ridges: bool) -> tuple[np.ndarray, np.ndarray]:

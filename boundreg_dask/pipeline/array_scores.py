@@ -9,10 +9,10 @@ import numpy as np
 import xarray
 from dask.task_spec import TaskRef
 
-from boundreg_dask.crests.surface import HeldScores
+from boundreg_dask.crests.surface import held_chunks
 from boundreg_dask.errors import InputError
 from boundreg_dask.geometry.grid import Grid
-from boundreg_dask.geometry.windows import Window, crop
+from boundreg_dask.geometry.windows import Window
 from boundreg_dask.model.model import Model
 from boundreg_dask.parallel.graph import Graph, inline, together
 from boundreg_dask.parallel.workers import Workers
@@ -28,9 +28,10 @@ from boundreg_dask.storage.score_store import MASKED, ScoreStore, score_bytes
 
 def trace_scores(scores: xarray.Dataset, model: Model, options: TraceOptions, workers: Workers) -> Network:
     """The lines of `predict`'s result, of `scores.zarr`, or of a window of either."""
-    if not isinstance(scores, xarray.Dataset) or "score" not in scores or "boundreg" not in scores.attrs:
+    if "score" not in scores or "boundreg" not in scores.attrs:
         raise InputError(
-            "These are not scores. Pass the Dataset from `predict`, or from `xarray.open_zarr` of scores.zarr."
+            "These are not scores. Pass the Dataset from `predict` or from `xarray.open_zarr` of scores.zarr, "
+            "or one DataArray of probabilities."
         )
     check_chunks(scores)
     settings, tracer = model.description.lines.at(options.threshold), None if options.crests else model.tracer
@@ -45,7 +46,7 @@ def trace_scores(scores: xarray.Dataset, model: Model, options: TraceOptions, wo
     footprints = _footprints(scores, resolution) or [extent]
     grid, scale, part = Grid.from_json(about["grid"]), tuple(about["scale"]), stored_part(scores.attrs)
     scene = SceneScores(chunks.near, extent, radii, footprints, grid, scale, settings, tracer, part)
-    return Network.of(graph, scene, options, workers)
+    return Network.of(graph, scene, options, workers, model.description.task)
 
 
 def _footprints(scores: xarray.Dataset, resolution: float) -> list[Window] | None:
@@ -77,16 +78,7 @@ class _Chunks:
         places = [(row, column) for row in rows for column in columns]
         windows = [Window(*map(int, (down[y], across[x], down[y + 1], across[x + 1]))) for y, x in places]
         values = together(TaskRef((self._name, 0, *place)) for place in places)
-        return inline(_held, values, windows, held, self._extent, self._radii)
-
-
-def _held(
-    chunks: list[np.ndarray], windows: list[Window], held: Window, extent: Window, radii: tuple[float, ...]
-) -> HeldScores:
-    values = np.empty((len(radii), *held.shape), np.uint8)
-    for chunk, window in zip(chunks, windows, strict=True):
-        crop(values, held, window.clip(held))[...] = crop(chunk, window, window.clip(held))
-    return HeldScores(values, held, extent, radii)
+        return inline(held_chunks, values, windows, held, self._extent, self._radii)
 
 
 def _as_bytes(score: np.ndarray) -> np.ndarray:

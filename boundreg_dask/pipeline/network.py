@@ -36,12 +36,17 @@ class Network:
     gaps: Table
     crs: str | None
     in_pixels: bool = False  # the image had no transform, so y runs down
+    ground: Any = None  # the polygon that was traced
+    task: str = "centerlines"
 
     @classmethod
-    def of(cls, graph: Graph, scores: SceneScores, options: TraceOptions, workers: Workers) -> Network:
+    def of(
+        cls, graph: Graph, scores: SceneScores, options: TraceOptions, workers: Workers, task: str = "centerlines"
+    ) -> Network:
         """`graph` holds any tasks that give the scores."""
         tables = joined_tables(traced_tables(graph, scores, options, workers), *_LAYERS)
-        return cls(**tables, crs=scores.grid.crs, in_pixels=not scores.grid.placed)
+        ground = scores.base.geometry_to_map(scores.ground.geometry)
+        return cls(**tables, crs=scores.grid.crs, in_pixels=not scores.grid.placed, ground=ground, task=task)
 
     def __repr__(self) -> str:
         return f"<Network of {len(self.lines['length']):,} lines, {self.lines['length'].sum() / 1000:,.1f} km>"

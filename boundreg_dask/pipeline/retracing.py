@@ -1,4 +1,4 @@
-"""Making the lines again from `scores.zarr`, which carries all that tracing needs."""
+"""`trace`: lines from `scores.zarr`, which carries all that tracing needs, or from a raster of probabilities."""
 
 import base64
 import io
@@ -12,19 +12,24 @@ from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.errors import InputError
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import same_crs
+from boundreg_dask.imagery.ingest import input_files
+from boundreg_dask.imagery.source import Source
+from boundreg_dask.model.model import Model
 from boundreg_dask.model.model_file import DAMAGE, Parts, tracer_of, tracer_parts
 from boundreg_dask.network.network_exports import claim_export, export_crs, export_network, remove_journals
 from boundreg_dask.parallel.graph import Graph
 from boundreg_dask.parallel.workers import Workers
-from boundreg_dask.pipeline.lines import TraceOptions, traced_tables
+from boundreg_dask.pipeline.lines import TraceOptions, streamed_tables
 from boundreg_dask.pipeline.part import Part
+from boundreg_dask.pipeline.raster_scores import raster_scores
 from boundreg_dask.pipeline.scene import shown_window
 from boundreg_dask.pipeline.scene_scores import SceneScores
+from boundreg_dask.pipeline.shard_files import scratch_folder
 from boundreg_dask.report.run_report import summary_of, with_other_lines
 from boundreg_dask.results.output_folder import PARTS, RESULTS, present
 from boundreg_dask.results.records import is_only_result, is_result, record_of
 from boundreg_dask.results.results import Result, find_results
-from boundreg_dask.storage.paths import drafting, is_local, remove
+from boundreg_dask.storage.paths import check_inputs_are_safe, drafting, is_local, remove
 from boundreg_dask.storage.score_store import ScoreStore
 from boundreg_dask.storage.stores import damage_reported, store_to_read
 from boundreg_dask.tracer.settings import Tracer
@@ -82,25 +87,44 @@ def trace_results(
     scene = SceneScores(
         lambda _: store, store.extent, store.radii, store.footprints(), result.grid, result.scale, lines, tracer, part
     )
-    tables = traced_tables(graph, scene, options, workers)
     record = record | {"lines": lines.model_dump(), "traced": tracer is not None}
-    if replaces_own and "report.html" in result.files:
-        report, shown = result.folder / "report.html", shown_window(part.area, base.coarsened(2, 2))
-        with drafting(report) as page, drafting(path) as draft:  # neither gets its name unless both are whole
-            export_network(UPath(draft), tables, base.crs, crs, record)
-            summary = summary_of(UPath(draft))
-            page.write_bytes(with_other_lines(report.read_bytes(), summary, base, shown, lines.threshold))
-        remove_journals(path)
-    else:
-        export_network(path, tables, base.crs, crs, record)
+    places = [result.folder, path.parent] if workers.client and is_local(path) else [path.parent]
+    with scratch_folder(workers, *places) as scratch:  # a cluster may not see the folder of the file
+        tables = streamed_tables(graph, scene, options, scratch, workers)
+        if replaces_own and "report.html" in result.files:
+            report, shown = result.folder / "report.html", shown_window(part.area, base.coarsened(2, 2))
+            with drafting(report) as page, drafting(path) as draft:  # neither gets its name unless both are whole
+                export_network(UPath(draft), tables, base.crs, crs, record)
+                summary = summary_of(UPath(draft))
+                page.write_bytes(with_other_lines(report.read_bytes(), summary, base, shown, lines.threshold))
+            remove_journals(path)
+        else:
+            export_network(path, tables, base.crs, crs, record)
     for parts in outdated:
         remove(parts)
 
 
+def trace_raster(
+    source: Source, model: Model, out: Any, options: TraceOptions, to_crs: str | None, overwrite: bool, workers: Workers
+) -> None:
+    path, graph = claim_export(out, overwrite), Graph()
+    crs = export_crs(path, source.grid.crs, to_crs)
+    check_inputs_are_safe(input_files(source), [path])
+    _check_no_results_beside(path)
+    with scratch_folder(workers, path.parent) as scratch:
+        scores = raster_scores(graph, source, model, options, scratch, workers)
+        export_network(path, streamed_tables(graph, scores, options, scratch, workers), source.grid.crs, crs, {})
+
+
+def _check_no_results_beside(path: UPath) -> None:
+    if path.name not in RESULTS or path.suffix == ".parquet":  # the results of that name are folders
+        return
+    if any(is_result(other) for other in present(path.parent, RESULTS) if other.name != path.name):
+        raise InputError(f"{path} is the name of another result in that folder. Choose another name.")
+
+
 def _is_own_lines(path: UPath, result: Result, crs: str | None) -> bool:
     """Whether the file is this run's `lines.gpkg`. Other results must not come to disagree with those beside them."""
-    if path.name not in RESULTS or path.suffix == ".parquet":  # the results of that name are folders
-        return False
     here = (
         path.parent.samefile(result.folder)
         if is_local(path) and is_local(result.folder)
@@ -110,6 +134,5 @@ def _is_own_lines(path: UPath, result: Result, crs: str | None) -> bool:
         if not same_crs(crs, result.base.crs):
             raise InputError(f"{path} must stay in the image's CRS, like the results beside it. Choose another name.")
         return True
-    if any(is_result(other) for other in present(path.parent, RESULTS) if other.name != path.name):
-        raise InputError(f"{path} is the name of another result in that folder. Choose another name.")
+    _check_no_results_beside(path)
     return False

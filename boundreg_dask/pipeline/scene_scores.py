@@ -6,8 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import shapely
+
 from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.crests.surface import BLOCK, Scores
+from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window, tiles_under
 from boundreg_dask.pipeline.part import WHOLE, Part
@@ -40,6 +43,12 @@ class SceneScores:
     def limit(self) -> tuple[float, float]:
         """The image's far corner as (x, y) on the base grid, whose last pixels may overhang it."""
         return self.grid.shape[1] / self.scale[1], self.grid.shape[0] / self.scale[0]
+
+    @property
+    def ground(self) -> Area:
+        """Where there may be lines, in base pixels."""
+        scored = [shapely.box(*footprint.clip(self.extent).scale(2).box) for footprint in self.footprints]
+        return Area(shapely.union_all(scored)) & self.part.area
 
     def shards(self) -> Shards:
         """With the part's blocks that may have scores."""

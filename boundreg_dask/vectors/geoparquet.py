@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -55,12 +55,17 @@ def arrow_batch(table: Table) -> Any:
 
 
 @cache
-def geo_metadata(layer: str, crs: str | None) -> str:
+def _projjson(crs: str | None) -> Any:
+    return crs and pyproj.CRS(crs).to_json_dict()
+
+
+def geo_metadata(layer: str, crs: str | None, shapes: Any = ()) -> str:
+    """With the bounds of any `shapes`."""
     column = {
         "encoding": "WKB",
         "geometry_types": [GEOMETRY_TYPES[layer]],
-        "crs": crs and pyproj.CRS(crs).to_json_dict(),
-    }
+        "crs": _projjson(crs),
+    } | ({"bbox": shapely.total_bounds(shapes).tolist()} if len(shapes) else {})
     return json.dumps({"version": "1.0.0", "primary_column": "geometry", "columns": {"geometry": column}})
 
 
@@ -68,7 +73,7 @@ def write_geoparquet(path: UPath, layer: str, table: Table, crs: str | None, rec
     import pyarrow.parquet
 
     columns = sorted(table, key=lambda name: name == "geometry")  # last, as in a GeoDataFrame from any other file
-    about = {"geo": geo_metadata(layer, crs), RECORD_TAG: json.dumps(record)}
+    about = {"geo": geo_metadata(layer, crs, table["geometry"]), RECORD_TAG: json.dumps(record)}
     rows = pyarrow.Table.from_batches([arrow_batch(table)]).select(columns).replace_schema_metadata(about)
     with drafting(path) as draft, draft.open("wb") as file:
         pyarrow.parquet.write_table(rows, file)
@@ -86,14 +91,29 @@ def part_record(path: UPath) -> dict[str, Any]:
         return json.loads(pyarrow.parquet.read_schema(file).metadata[RECORD_TAG.encode()])
 
 
+def part_bounds(path: UPath) -> list[float] | None:
+    """None if it is empty."""
+    with _opened(path) as file:
+        return json.loads(file.schema_arrow.metadata[b"geo"])["columns"]["geometry"].get("bbox")
+
+
 def read_parts(folder: UPath, columns: list[str] | None = None) -> Iterator[Table]:
+    return (read_part(path, columns) for path in parts_in(folder))
+
+
+def read_part(path: UPath, columns: list[str] | None = None) -> Table:
+    with _opened(path) as file:
+        rows = file.read(columns, use_threads=False)
+    table = {name: rows[name].to_numpy() for name in rows.column_names}
+    return table | ({"geometry": shapely.from_wkb(table["geometry"])} if "geometry" in table else {})
+
+
+@contextmanager
+def _opened(path: UPath) -> Iterator[Any]:
     import pyarrow.parquet
 
-    for path in parts_in(folder):
-        try:
-            with path.open("rb") as file:
-                rows = pyarrow.parquet.ParquetFile(file).read(columns, use_threads=False)
-        except pyarrow.ArrowInvalid as error:
-            raise InputError(f"{path} is damaged ({error}). Run the image again with --overwrite.") from None
-        table = {name: rows[name].to_numpy() for name in rows.column_names}
-        yield table | ({"geometry": shapely.from_wkb(table["geometry"])} if "geometry" in table else {})
+    try:
+        with path.open("rb") as file:
+            yield pyarrow.parquet.ParquetFile(file)
+    except pyarrow.ArrowInvalid as error:
+        raise InputError(f"{path} is damaged ({error}). Run the image again with --overwrite.") from None

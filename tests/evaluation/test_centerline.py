@@ -49,7 +49,7 @@ def test_an_aoi_limits_the_score(out, tmp_path):
     top, far = (write_vectors(tmp_path / f"{left}.gpkg", [shapely.box(left, 0, left + 300, 100)]) for left in (0, 5000))
     assert printed("evaluate", out, labels, "--aoi", top)["centerline"] > 0.99
     assert "--aoi" in refusal("evaluate", out, labels, "--aoi", far)
-    assert "holds no results" in refusal("evaluate", tmp_path / "nowhere", labels)
+    assert "does not exist" in refusal("evaluate", tmp_path / "nowhere", labels)
 
 
 def test_a_mosaic_is_scored_on_its_own_area_against_all_its_tiles_labels(model, tmp_path):
@@ -92,7 +92,8 @@ def test_lines_away_from_the_labels_are_remarked_on(out, tmp_path):
 
 def test_what_a_measure_cannot_take_is_named(out, tmp_path):
     labels = write_vectors(tmp_path / "a.gpkg", FOUND)
-    assert "--metric apls" in refusal("evaluate", out / "lines.gpkg", labels)
+    assert "`trace`" in refusal("evaluate", out / "scores.zarr", labels)
+    assert printed("evaluate", out / "lines.gpkg", labels)["f"] > 0.95
     assert "--metric centerline" in refusal("evaluate", out, labels, "--metric", "bsds")
     for count in (-1, 0):
         with pytest.raises(InputError, match=f"`thresholds` is {count}"):

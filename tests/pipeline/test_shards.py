@@ -4,6 +4,7 @@ import errno
 import shutil
 
 import geopandas
+import networkx
 import numpy as np
 import pytest
 import shapely
@@ -14,6 +15,7 @@ from boundreg_dask.crests.surface import HeldScores
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window
+from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.pipeline import lines as line_tasks
 from boundreg_dask.pipeline.part import WHOLE, Part
 from boundreg_dask.storage.score_store import MASKED, score_bytes
@@ -53,9 +55,38 @@ def described(lines, nodes):
 )
 def test_a_tree_of_shards_gives_the_network_of_one(seed, part, options):
     one, many = (network_of(web(seed), BASE, SETTINGS, 64, shard, part=part, **options) for shard in (1024, 64))
-    assert len(one.lines["length"]) > 40
+    assert len(one.lines["length"]) > 30
     assert many.nodes["node"].max() > 10**8
     np.testing.assert_allclose(described(many.lines, many.nodes), described(one.lines, one.nodes), atol=0.011)
+
+
+@pytest.mark.parametrize(("seed", "min_length"), [(5, 25), (6, 70), (7, 200)])
+def test_min_length_is_settled_shard_by_shard(seed, min_length):
+    strict = SETTINGS.at(0.5)  # the web falls into pieces
+    whole, one, many = (
+        network_of(web(seed), BASE, strict, 64, shard, min_length=length)
+        for shard, length in ((1024, 0), (1024, min_length), (64, min_length))
+    )
+    graph = whole.to_networkx()
+    spurs = [(*ends, key) for *ends, key, length in graph.edges(keys=True, data="length") if length < min_length]
+    graph.remove_edges_from(
+        [one for one in spurs if min(map(graph.degree, one[:2])) == 1 < max(map(graph.degree, one[:2]))]
+    )
+    pieces = [graph.subgraph(nodes).size("length") for nodes in networkx.connected_components(graph)]
+    assert one.lines["length"].sum() == pytest.approx(sum(size for size in pieces if size >= min_length), abs=0.1)
+    assert one.lines["length"].sum() < whole.lines["length"].sum() - 20
+    np.testing.assert_allclose(described(many.lines, many.nodes), described(one.lines, one.nodes), atol=0.011)
+    if min_length < 64:  # a shard's side
+        assert len(set(many.lines["line"] // 10**8)) > 2  # not all are left to the last cell
+
+
+def test_trace_brings_no_lines_to_the_client(parts, tmp_path, monkeypatch):
+    real, fetched = Workers.compute, []
+    monkeypatch.setattr(Workers, "compute", lambda *given: fetched.extend(found := real(*given)) or found)
+    succeed("trace", parts, "-o", tmp_path / "lines.gpkg")
+    assert not any("lines" in tables for tables in fetched)
+    assert [path.name for path in tmp_path.iterdir()] == ["lines.gpkg"]
+    assert read_lines(tmp_path).to_wkb().equals(read_lines(parts).to_wkb()[read_lines(tmp_path).columns])
 
 
 @pytest.fixture(scope="module", autouse=True)

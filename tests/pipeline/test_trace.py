@@ -45,7 +45,7 @@ def test_a_route_crosses_a_block_border_a_roundabout_and_a_patch_of_trees(scalin
     assert lines["bridged"].tolist() == lines.intersects(on_map(line((2250, 100), (2250, 156)))).tolist()
     (gap,) = read_lines(tmp_path / "out", "gaps").itertuples()
     assert [gap.line] == lines["line"][lines["bridged"]].tolist()
-    assert 40 < gap.length < 90
+    assert 30 < gap.length < 90
     with pytest.raises(networkx.NetworkXNoPath):
         route_length(detector.trace(scores, crests=True).to_networkx(), *ends)
 

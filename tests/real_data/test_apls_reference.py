@@ -7,7 +7,7 @@ from upath import UPath
 from boundreg_dask.evaluation.apls import apls
 from boundreg_dask.evaluation.networks.measure import evaluate_networks
 from boundreg_dask.evaluation.networks.network_graphs import read_networks
-from boundreg_dask.evaluation.networks.network_pairs import find_pairs
+from boundreg_dask.evaluation.pairs import find_pairs
 from boundreg_dask.evaluation.road_graph import RoadGraph
 from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.vectors.geometries import EVERYTHING

@@ -5,15 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from upath import UPath
 
 from boundreg_dask.errors import InputError
 from boundreg_dask.evaluation.apls import SNAP, apls
-from boundreg_dask.evaluation.labelled_results import scratch_folder
+from boundreg_dask.evaluation.labelled_results import label_copies
 from boundreg_dask.evaluation.networks.diadem import NEAR, diadem
 from boundreg_dask.evaluation.networks.network_graphs import Networks, read_networks
-from boundreg_dask.evaluation.networks.network_pairs import find_pairs
 from boundreg_dask.evaluation.networks.topo import HOLE, topo
+from boundreg_dask.evaluation.pairs import find_pairs, name_of
 from boundreg_dask.parallel.workers import Workers, job
 from boundreg_dask.vectors.geometries import VectorQuery
 
@@ -28,16 +27,16 @@ _USUAL_BRIDGES = 0.25  # to a junction; more suggest labels that were drawn with
 
 
 def evaluate_networks(
-    root: UPath, labels: Any, metric: str, query: VectorQuery, aoi: Any, tolerance: float | None, workers: Workers
+    proposed: Any, labels: Any, metric: str, query: VectorQuery, aoi: Any, tolerance: float | None, workers: Workers
 ) -> dict[str, Any]:
-    """`root` is what a run wrote, a file of lines or a mask. Each figure is the mean over images, as in SpaceNet."""
+    """Each figure is the mean over images, as in SpaceNet."""
     if metric not in METRICS:
         raise InputError(f"--metric {metric} is not a measure of networks. Give one of: {', '.join(METRICS)}.")
     tolerance = METRICS[metric][1] if tolerance is None else tolerance
     if not 0 <= tolerance <= _MAX_TOLERANCE:
         raise InputError(f"--tolerance is {tolerance:g}. Give a distance in metres, up to {_MAX_TOLERANCE:g}.")
-    pairs = find_pairs(root, labels, query, aoi)
-    with scratch_folder(root, workers) as scratch:
+    pairs = find_pairs(proposed, labels, query, aoi)
+    with label_copies(proposed, workers) as scratch:
         networks = read_networks(pairs, scratch, workers)
 
     def measure(planar: bool) -> Any:
@@ -54,7 +53,9 @@ def evaluate_networks(
         measured, _ = measure(planar=True)
     figures = {pair.name: found for pair, found in zip(pairs, measured, strict=True) if found}
     if not figures:
-        raise InputError(f"No labelled line lies in the part of {root} that was scored. Check the labels and --aoi.")
+        raise InputError(
+            f"No labelled line lies in the part of {name_of(proposed)} that was scored. Check the labels and --aoi."
+        )
     if bare := [pair.name for pair in pairs if pair.name not in figures]:
         log.warning(
             "%d of %d images have no labelled line and are left out: %s", len(bare), len(pairs), ", ".join(bare[:5])

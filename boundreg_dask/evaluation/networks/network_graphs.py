@@ -1,19 +1,20 @@
 """Each pair's two networks as graphs, cut to the ground where both are known."""
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import dask
 import numpy as np
 import rasterio.features
 import shapely
 from affine import Affine
 from upath import UPath
 
+from boundreg_dask.errors import InputError
 from boundreg_dask.evaluation.labelled_results import on_base_grid
 from boundreg_dask.evaluation.networks.mask_lines import HALO, block_lines
-from boundreg_dask.evaluation.networks.network_pairs import Pair
 from boundreg_dask.evaluation.noding import graph_from_lines
+from boundreg_dask.evaluation.pairs import Pair
 from boundreg_dask.evaluation.road_graph import RoadGraph
 from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.grid import Grid
@@ -22,6 +23,7 @@ from boundreg_dask.imagery.source import Source
 from boundreg_dask.labels.label_placing import place_labels
 from boundreg_dask.labels.labels import UNLABELLED, Labels, VectorLabels
 from boundreg_dask.parallel.workers import Workers, job
+from boundreg_dask.results.results import Result
 
 _BLOCK = 2048
 _PINHOLE = 16  # pixels; a smaller hole in a mask would cut one network and miss the other
@@ -45,36 +47,45 @@ class Networks(NamedTuple):
         return truth, proposal
 
 
-def read_networks(pairs: Sequence[Pair], scratch: UPath, workers: Workers) -> list[Networks]:
-    """Pixels are read block by block, so that only vectors of a large scene are ever held."""
-    placed = place_labels([pair.truth for pair in pairs], "centerlines", scratch, workers)
-    truths = [labels.within(pair.area) for labels, pair in zip(placed, pairs, strict=True)]
-    proposed = [pair.truth._replace(labels=pair.proposal, aoi=Area(shapely.box(*pair.region.box))) for pair in pairs]
-    sides = list(zip(truths, place_labels(proposed, "centerlines", scratch, workers), strict=True))
-    blocks = [_blocks(pair, both) for pair, both in zip(pairs, sides, strict=True)]
+def read_networks(pairs: Sequence[Pair], scratch: UPath, workers: Workers) -> list[Any]:
+    """Stand-ins for each pair's `Networks`, which stay on the workers. Pixels are read block by block."""
+    for pair in pairs:
+        if isinstance(pair.proposal, Result) and not pair.proposal.has_lines:
+            raise InputError(f"{pair.proposal.folder} has no lines.gpkg. Run it again with lines in --outputs.")
+    jobs = []
+    for pair, truth in zip(
+        pairs, place_labels([one.truth for one in pairs], "centerlines", scratch, workers), strict=True
+    ):
+        proposal = (
+            pair.proposal
+            if isinstance(pair.proposal, Result)
+            else place_labels([pair.proposed()], "centerlines", scratch, workers)[0]
+        )
+        sides: tuple[Labels, Any] = truth.within(pair.area), proposal
+        blocks = [
+            job(
+                _read_block,
+                sides=[None if _is_lines(side) else side.part(block.grow(HALO)) for side in sides],
+                raster=pair.raster,
+                base=pair.base,
+                block=block,
+            )
+            for block in _blocks(pair, sides)
+        ]
+        drawn = [side if _is_lines(side) else None for side in sides]
+        ground = sides[0].area & Area(shapely.box(*pair.region.box))
+        jobs.append(job(_joined, drawn=drawn, blocks=dask.delayed(list)(blocks), ground=ground, base=pair.base))
+    return workers.keep(jobs, "reading networks")
 
-    def jobs() -> Iterator[Any]:
-        for pair, both, own in zip(pairs, sides, blocks, strict=True):
-            for block in own:
-                parts = [None if _is_lines(side) else side.part(block.grow(HALO)) for side in both]
-                yield job(_read_block, sides=parts, raster=pair.raster, base=_base(pair), block=block)
 
-    read = iter(workers.run(jobs(), sum(map(len, blocks)), "reading networks" if any(blocks) else None))
-    return [
-        _joined(pair, both, list(islice(read, len(own)))) for pair, both, own in zip(pairs, sides, blocks, strict=True)
-    ]
-
-
-def _base(pair: Pair) -> Grid:
-    return pair.truth.grid.coarsened(*pair.truth.scale)
-
-
-def _is_lines(labels: Labels) -> bool:
+def _is_lines(labels: Any) -> bool:
     """Lines are taken as drawn, which keeps their bridges. Road surfaces have to be thinned like masks."""
+    if isinstance(labels, Result):
+        return True
     return isinstance(labels, VectorLabels) and bool((shapely.get_dimensions(labels.geometries) == 1).all())
 
 
-def _blocks(pair: Pair, sides: tuple[Labels, Labels]) -> list[Window]:
+def _blocks(pair: Pair, sides: tuple[Labels, Any]) -> list[Window]:
     if pair.raster is None and all(map(_is_lines, sides)):
         return []
     return sides[0].area.tiles(pair.region, _BLOCK)
@@ -95,12 +106,11 @@ def _read_block(sides: list[Labels | None], raster: Source | None, base: Grid, b
     return [*lines, unknown[shapely.area(unknown) >= _PINHOLE]]
 
 
-def _joined(pair: Pair, sides: tuple[Labels, Labels], blocks: list[list[np.ndarray]]) -> Networks:
+def _joined(drawn: list[Any], blocks: list[list[np.ndarray]], ground: Area, base: Grid) -> Networks:
+    """`drawn` has each side that is lines already."""
     *lines, unknown = (np.concatenate([np.empty(0, object), *(block[part] for block in blocks)]) for part in range(3))
-    for index, side in enumerate(sides):
-        if isinstance(side, VectorLabels) and _is_lines(side):
-            lines[index] = side.geometries
-    ground = (sides[0].area & Area(shapely.box(*pair.region.box))).geometry
-    if len(unknown):
-        ground -= shapely.union_all(unknown)
-    return Networks(lines[0], lines[1], ground, _base(pair))
+    for index, side in enumerate(drawn):
+        if side is not None:
+            lines[index] = side.lines().on(base)[0] if isinstance(side, Result) else side.geometries
+    known = ground.geometry - shapely.union_all(unknown) if len(unknown) else ground.geometry
+    return Networks(lines[0], lines[1], known, base)
