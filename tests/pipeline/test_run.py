@@ -77,6 +77,7 @@ def test_no_roads_is_a_success_with_empty_layers(model, tmp_path, place):
     succeed("run", image, "-m", model, "-o", tmp_path / "out")
     assert names(tmp_path / "out") == FIVE
     assert list(read_lines(tmp_path / "out").columns) == [
+        "line",
         "from_node",
         "to_node",
         "length",
