@@ -13,7 +13,7 @@ from boundreg_dask.updating.candidates import BESIDE, Candidates
 # Lengths are in base pixels.
 _GAP = 12  # a dead end this near an old line joins it
 _SEAM = 12  # and so do ends from two images this near each other
-_WOBBLE = 12  # what never strays further from the old lines is only their own noise
+_WOBBLE = 8  # what never strays further from the old lines is only their own noise
 _DISTRICT = 1000  # so much connected road speaks for itself
 _USUAL, _PRESUMED = 0.65, 500  # a known road's score, presumed as if so many points had shown it
 # The log odds that a road is real
