@@ -8,6 +8,7 @@ from boundreg_dask.version import __version__
 
 if TYPE_CHECKING:
     from boundreg_dask.estimators import BoundaryDetector, CenterlineDetector, evaluate, ingest, load, open_image
+    from boundreg_dask.report.viewer import view
     from boundreg_dask.updating.update import update
 
 __all__ = [
@@ -20,8 +21,9 @@ __all__ = [
     "load",
     "open_image",
     "update",
+    "view",
 ]
-_MODULES = {"update": "updating.update"}
+_MODULES = {"update": "updating.update", "view": "report.viewer"}
 
 
 def __getattr__(name: str) -> Any:

@@ -58,7 +58,9 @@ def run(images: tuple[str, ...], out: str, model: str, **options: Any) -> None:
 @main.command()
 @click.argument("results", metavar="OUT")
 @click.argument("old")
-@click.option("-o", "--out", required=True, metavar="NEW.gpkg", help="The updated layer.")
+@click.option(
+    "-o", "--out", required=True, metavar="NEW.gpkg", help="The updated layer. Its report is written beside it."
+)
 @click.option("--layer", metavar="NAME", help="The layer of OLD.")
 @click.option("--where", metavar="SQL", help="Take only the features of OLD that match, such as \"kind = 'road'\".")
 @click.option(
@@ -75,6 +77,8 @@ def update(results: str, old: str, out: str, layer: str | None, where: str | Non
     Each old feature is moved onto the imagery and marked confirmed, unconfirmed or unseen. Missing roads are added.
     """
     with importing():
+        from boundreg_dask.report.update_report import update_report_path
+        from boundreg_dask.storage.paths import locate
         from boundreg_dask.updating.update import update_map
         from boundreg_dask.vectors.vector_query import VectorQuery
 
@@ -85,7 +89,7 @@ def update(results: str, old: str, out: str, layer: str | None, where: str | Non
         "The confirmed ones were typically %(shift).1f m off.",
         totals,
     )
-    log.info("The updated layer is %s", out)
+    log.info("The updated layer is %s. Review it in %s", out, update_report_path(locate(out)))
 
 
 @main.command()

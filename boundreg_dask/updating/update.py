@@ -16,6 +16,7 @@ from boundreg_dask.network.network_exports import remove_journals
 from boundreg_dask.parallel.graph import RETRIES, Graph
 from boundreg_dask.parallel.opening import open_workers
 from boundreg_dask.parallel.workers import Workers
+from boundreg_dask.report.update_report import update_report_path, write_update_report
 from boundreg_dask.results.output_folder import RESULTS
 from boundreg_dask.results.results import Result, find_results
 from boundreg_dask.storage.locks import empty, locked
@@ -61,6 +62,7 @@ def update(
     path : path
         The GeoPackage to write. Its layer `roads` has every old feature and the new roads, each with a `status`
         (confirmed, unconfirmed, unseen or new), a `support` from 0 to 1, and a `shift` in metres.
+        A map to review it on is written beside it, as NAME.report.html.
     layer, where : str, optional
         The old file's layer, and an SQL filter on it.
     keep_geometry : bool
@@ -108,15 +110,18 @@ def update_map(
     if locate(path).name in RESULTS and any(locate(path).parent.resolve() == one.folder.resolve() for one in results):
         raise InputError(f"{path} is the name of a result in that folder. Choose another name.")
     target = claim(path, overwrite)
+    claim(update_report_path(target), overwrite)
     folder = target.with_name(f".{target.name}.unfinished")
     with locked(folder, target):
         try:
             layer = OldLayer.copied(old, query, folder)
             workers.check(to_share(folder / "shapes-0", results[0].folder / "scores.zarr" / "zarr.json"))
             surveys = [Survey.of(result, layer, folder / f"image-{at}") for at, result in enumerate(results)]
-            return _Update(layer, surveys, keep_geometry, workers).write(target, min_support)
+            totals = _Update(layer, surveys, keep_geometry, workers).write(target, min_support)
         finally:
             empty(folder)
+    write_update_report(locate(out), target)
+    return totals
 
 
 def _checked(results: list[Result]) -> list[Result]:

@@ -42,6 +42,11 @@ def test_old_roads_are_moved_and_judged_and_the_missing_ones_join_them(roads):
     assert len(roads[roads.status == "new"]) == 2
 
 
+def test_the_layer_opens_styled_and_has_a_page(roads, town):
+    assert "unconfirmed" in geopandas.read_file(town / "new.gpkg", layer="layer_styles").styleQML[0]
+    assert "dug up" in (town / "new.report.html").read_text()
+
+
 def test_support_ranks_the_features_and_shift_is_in_metres(roads):
     support, shift = (roads.set_index("name")[name] for name in ("support", "shift"))
     assert max(support[list(GONE)]) < 0.5 <= support["under trees"] < support["north"] <= 1
