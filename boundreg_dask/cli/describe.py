@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from upath import UPath
+
 from boundreg_dask.cli.options import take_sources, take_workers
 from boundreg_dask.errors import InputError, redact
 from boundreg_dask.geometry.grid import Grid
@@ -25,20 +27,17 @@ def describe(subject: str, options: dict[str, Any]) -> dict[str, Any]:
     if holds_results(path):
         return _one_or_many({result.folder.name: _result(result) for result in find_results(path)})
     sources, pool, model = take_sources(subject, options), take_workers(options), load_model(options.pop("model"))
+    asked = RunOptions(**options).for_model(model)
     with pool as workers:
-        return _one_or_many(
-            {
-                redact(source.name): _image(source, model, RunOptions(**options).for_model(model), workers)
-                for source in sources
-            }
-        )
+        return _one_or_many({redact(source.name): _image(source, model, asked, workers) for source in sources})
 
 
-def _is_model(path: Any) -> bool:
-    if path.suffix.lower() in RASTER_SUFFIXES or not path.is_file():
-        return bool(path.suffix == SUFFIX)
+def _is_model(path: UPath) -> bool:
+    """A model that has been renamed is still a zip file."""
+    if path.suffix == SUFFIX or path.suffix.lower() in RASTER_SUFFIXES or not path.is_file():
+        return path.suffix == SUFFIX
     with path.open("rb") as file:
-        return bool(path.suffix == SUFFIX or file.read(2) == b"PK")
+        return file.read(2) == b"PK"
 
 
 def _one_or_many(described: dict[str, dict[str, Any]]) -> dict[str, Any]:

@@ -30,7 +30,7 @@ def stack_band_files(sources: Sequence[Source], bidx: Sequence[int] | None, mosa
     by_ground = defaultdict(list)
     for source in sources:
         if isinstance(source, RasterFile):
-            by_ground[_ground(source)].append(source)
+            by_ground[_footprint_key(source)].append(source)
     replaced: dict[Source, Source | None] = {}
     for files in by_ground.values():
         if len(files) == 1:
@@ -46,7 +46,7 @@ def stack_band_files(sources: Sequence[Source], bidx: Sequence[int] | None, mosa
     return list(filter(None, (replaced.get(source, source) for source in sources)))
 
 
-def _ground(file: RasterFile) -> tuple:
+def _footprint_key(file: RasterFile) -> tuple:
     if not file.grid.placed:
         return file.grid.shape
     return file.grid.crs, *(f"{side:.8g}" for side in file.grid.footprint.bounds)

@@ -59,7 +59,7 @@ def _finest(members: Sequence[Source]) -> Source:
     return max(members, key=lambda member: member.grid.window.size)
 
 
-def same_ground(one: Source, other: Source) -> bool:
+def _same_ground(one: Source, other: Source) -> bool:
     if not (one.grid.placed and other.grid.placed) or bool(one.grid.crs) != bool(other.grid.crs):
         return one.grid == other.grid
     return np.allclose(outline_on(one.grid, other.grid).bounds, one.grid.window.box, atol=0.5, rtol=0)
@@ -68,7 +68,7 @@ def same_ground(one: Source, other: Source) -> bool:
 def make_stack(name: str, members: Sequence[Source], labels: Sequence[object], bidx: Sequence[int] | None) -> BandStack:
     """`labels` has one for each band of each member. Coarser members are interpolated to the finest."""
     finest = _finest(members)
-    if not all(same_ground(finest, member) for member in members):
+    if not all(_same_ground(finest, member) for member in members):
         raise InputError(f"{name} holds bands ({', '.join(map(str, labels))}) of different ground. Keep one image.")
     origins = [(index, place) for index, member in enumerate(members) for place in range(len(member.bands))]
     places, bands, notes = choose_bands(name, declared_names(labels), bidx, None)

@@ -10,6 +10,7 @@ from boundreg_dask.imagery.files.gdal_dataset import NoImage, opened
 from boundreg_dask.imagery.files.raster_file import RASTER_SUFFIXES
 from boundreg_dask.imagery.files.vrt_sources import vrt_sources
 from boundreg_dask.imagery.source import some_names
+from boundreg_dask.storage.stores import holds_store
 
 log = logging.getLogger(__name__)
 # Sidecars, documents and vectors, which nobody expects to be run.
@@ -21,12 +22,8 @@ _NOT_IMAGES = (
 )
 
 
-def is_store(path: UPath) -> bool:
-    return path.suffix.lower() == ".zarr" or any((path / name).exists() for name in ("zarr.json", ".zgroup"))
-
-
 def is_folder(path: UPath) -> bool:
-    return path.suffix.lower() not in (".zarr", *RASTER_SUFFIXES) and path.is_dir() and not is_store(path)
+    return path.suffix.lower() not in (".zarr", *RASTER_SUFFIXES) and path.is_dir() and not holds_store(path)
 
 
 def _visible(folder: UPath) -> list[UPath]:
@@ -48,21 +45,21 @@ def images_in(folder: UPath, mosaic: bool) -> list[UPath]:
         if suffix in (*RASTER_SUFFIXES, ".zarr"):
             images.append(path)
         elif suffix == ".gpkg":
-            images += [path] * _opens(path)
+            images += [path] * _is_image(path)
         elif suffix not in _NOT_IMAGES:
-            raw = bool({path.name.lower(), path.stem.lower()} & headed) and _opens(path)
+            raw = bool({path.name.lower(), path.stem.lower()} & headed) and _is_image(path)
             (images if raw else others).append(path)
     if not images:
         raise InputError(f"{folder} holds no images ({', '.join(RASTER_SUFFIXES)}). Name the folder that does.")
     if others:
         log.warning("Left out of %s, as folders or in no format that is read: %s.", folder, some_names(others))
-    if mosaic and (views := _views(images)):
+    if mosaic and (views := _redundant_vrts(images)):
         log.warning("Left out of %s, as VRTs of its other files: %s.", folder, some_names(views))
         return [path for path in images if path not in views]
     return images
 
 
-def _opens(path: UPath) -> bool:
+def _is_image(path: UPath) -> bool:
     try:
         with opened(path):
             return True
@@ -70,7 +67,7 @@ def _opens(path: UPath) -> bool:
         return False
 
 
-def _views(images: list[UPath]) -> list[UPath]:
+def _redundant_vrts(images: list[UPath]) -> list[UPath]:
     """The VRTs that show only the tiles beside them."""
     tiles = {str(path) for path in images if path.suffix.lower() != ".vrt"}
     vrts = (path for path in images if tiles and path.suffix.lower() == ".vrt")

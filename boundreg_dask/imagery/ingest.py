@@ -33,7 +33,7 @@ from boundreg_dask.storage.paths import (
     write_whole,
 )
 from boundreg_dask.storage.retrying import retried
-from boundreg_dask.storage.stores import add_raster, consolidate, create_group, open_array
+from boundreg_dask.storage.stores import add_raster, consolidate, create_group, holds_store, open_array
 
 CHUNK = 512
 SMALL = 4096**2  # up to this many pixels, decoding a file again for each window costs less than a copy
@@ -44,7 +44,7 @@ def ingest_to(source: Source, out: PathLike, overwrite: bool, workers: Workers) 
     if locate(out).suffix != ".zarr":
         raise InputError(f"{out} does not end in .zarr. Name the store so that the other commands know it.")
     path = claim(out, overwrite)
-    if path.is_dir() and any(path.iterdir()) and not any((path / name).exists() for name in ("zarr.json", ".zgroup")):
+    if path.is_dir() and any(path.iterdir()) and not holds_store(path):
         raise InputError(f"{path} is a folder that holds no zarr store. Choose another name.")
     check_inputs_are_safe(input_files(source), [path])
     passing = copied_bytes(source, source.grid.window) if isinstance(source, Mosaic) else 0

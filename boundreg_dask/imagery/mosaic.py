@@ -85,29 +85,29 @@ def make_mosaic(name: str, members: Sequence[Source], smooth: bool = False) -> M
             raise InputError(
                 f"{member.name} has no position, so it cannot join a mosaic. Add a world file, or drop --mosaic."
             )
-    typical = _typical(members)
+    reference = _reference_member(members)
     for member in members:
-        _check_fits(member, typical)
-    common = tuple(band for band in typical.bands if all(band in member.bands for member in members))
-    members = sorted(members, key=lambda member: -_coarseness(member, typical))
-    outlines = _outlines(members, typical.grid)
+        _check_fits(member, reference)
+    common = tuple(band for band in reference.bands if all(band in member.bands for member in members))
+    members = sorted(members, key=lambda member: -_coarseness(member, reference))
+    outlines = _outlines(members, reference.grid)
     places = _places(outlines)
-    whole = Window(*places[:, :2].min(axis=0).tolist(), *places[:, 2:].max(axis=0).tolist())
-    check_size(name, whole.shape, len(common), typical.dtype)
+    whole = Window.over(places.tolist())
+    check_size(name, whole.shape, len(common), reference.dtype)
     return Mosaic(
         name=name,
-        grid=typical.grid.part(whole),
-        dtype=typical.dtype,
-        bands=typical.bands if common == typical.bands else common,
-        mask_kind=", ".join(filter(None, [typical.mask_kind, "gaps between files"])),
-        notes=_notes(members, typical, outlines),
+        grid=reference.grid.part(whole),
+        dtype=reference.dtype,
+        bands=reference.bands if common == reference.bands else common,
+        mask_kind=", ".join(filter(None, [reference.mask_kind, "gaps between files"])),
+        notes=_notes(members, reference, outlines),
         members=tuple(members),
         places=places - [whole.top, whole.left] * 2,
         smooth=smooth,
     )
 
 
-def _typical(members: Sequence[Source]) -> Source:
+def _reference_member(members: Sequence[Source]) -> Source:
     """In the CRS that has the most pixels, the middling file of the pixel size that has the most."""
     pixels: Counter[str | None] = Counter()
     for member in members:
@@ -124,38 +124,39 @@ def _typical(members: Sequence[Source]) -> Source:
     return alike[(len(alike) - 1) // 2]
 
 
-def _coarseness(member: Source, typical: Source) -> int:
+def _coarseness(member: Source, reference: Source) -> int:
     """In steps that ignore the scale errors of projections."""
-    return round(math.log(pixel_span(typical.grid, member.grid), _ALIKE**2))
+    return round(math.log(pixel_span(reference.grid, member.grid), _ALIKE**2))
 
 
-def _check_fits(member: Source, typical: Source) -> None:
-    colour = set(RGB) <= set(member.bands) & set(typical.bands)
-    if bool(member.grid.crs) != bool(typical.grid.crs):
+def _check_fits(member: Source, reference: Source) -> None:
+    colour = set(RGB) <= set(member.bands) & set(reference.bands)
+    if bool(member.grid.crs) != bool(reference.grid.crs):
         what, remedy = "CRS", "Give each a CRS, or state one for all with --crs."
-        own, usual = (one.grid.describe_crs() or "none" for one in (member, typical))
-    elif member.dtype != typical.dtype:
+        own, usual = (one.grid.describe_crs() or "none" for one in (member, reference))
+    elif member.dtype != reference.dtype:
         what, remedy = "data type", "Run each kind as a mosaic of its own, or make them alike with gdal_translate."
-        own, usual = member.dtype, typical.dtype
-    elif not colour and set(member.bands) != set(typical.bands):
+        own, usual = member.dtype, reference.dtype
+    elif not colour and set(member.bands) != set(reference.bands):
         what, remedy = "bands", "Run each kind as a mosaic of its own."
-        own, usual = (", ".join(one.bands) for one in (member, typical))
-    elif not 0 < pixel_span(typical.grid, member.grid) < math.inf:
+        own, usual = (", ".join(one.bands) for one in (member, reference))
+    elif not 0 < pixel_span(reference.grid, member.grid) < math.inf:
         what, remedy = "CRS", "The first lies beyond the range of the second's. Run each as a mosaic of its own."
-        own, usual = (str(one.grid.describe_crs()) for one in (member, typical))
+        own, usual = (str(one.grid.describe_crs()) for one in (member, reference))
     else:
         return
     raise InputError(
-        f"{member.name} and {typical.name} differ in {what} ({own}; {usual}), so they cannot make one mosaic. {remedy}"
+        f"{member.name} and {reference.name} differ in {what} ({own}; {usual}), "
+        f"so they cannot make one mosaic. {remedy}"
     )
 
 
-def _notes(members: Sequence[Source], typical: Source, outlines: np.ndarray) -> tuple[str, ...]:
-    notes = list(dict.fromkeys(note for member in (typical, *members) for note in member.notes))
-    moved = [one for one in members if _coarseness(one, typical) or not same_crs(one.grid.crs, typical.grid.crs)]
+def _notes(members: Sequence[Source], reference: Source, outlines: np.ndarray) -> tuple[str, ...]:
+    notes = list(dict.fromkeys(note for member in (reference, *members) for note in member.notes))
+    moved = [one for one in members if _coarseness(one, reference) or not same_crs(one.grid.crs, reference.grid.crs)]
     if moved:
-        notes.append(f"resampled to the CRS and pixel size of {some_names([typical])}: {some_names(moved)}")
-    lacking = [one for one in members if set(typical.bands) - set(one.bands)]
+        notes.append(f"resampled to the CRS and pixel size of {some_names([reference])}: {some_names(moved)}")
+    lacking = [one for one in members if set(reference.bands) - set(one.bands)]
     if lacking:
         notes.append(f"only the bands that all its files have are read; these have fewer: {some_names(lacking)}")
     tree, hidden = shapely.STRtree(outlines), []

@@ -131,11 +131,8 @@ def has_data(values: np.ndarray, nodata: float | Sequence[float] | None) -> np.n
     valid = np.isfinite(values).all(axis=0) if values.dtype.kind == "f" else np.ones(values.shape[1:], bool)
     if nodata is None or np.isnan(nodata).all():
         return valid
-    marks = [int(mark) if mark.is_integer() and abs(mark) < 2**53 else mark for mark in _each(nodata, len(values))]
+    by_band = np.broadcast_to(np.asarray(nodata, float), len(values)).tolist()
+    marks = [int(mark) if mark.is_integer() and abs(mark) < 2**53 else mark for mark in by_band]
     with np.errstate(over="ignore"):
         differs = [band != mark for band, mark in zip(values, marks, strict=True)]
     return valid & reduce(np.logical_or if values.dtype.kind == "u" else np.logical_and, differs)
-
-
-def _each(nodata: float | Sequence[float], bands: int) -> list[float]:
-    return np.broadcast_to(np.asarray(nodata, float), bands).tolist()

@@ -55,9 +55,8 @@ def connect(scheduler: Any) -> Iterator[distributed.Client | None]:
 
 
 def _new_client(scheduler: str) -> distributed.Client:
-    is_address = "://" in scheduler or (scheduler.rpartition(":")[2].isdigit() and not Path(scheduler).exists())
     try:
-        if is_address:
+        if "://" in scheduler or (scheduler.rpartition(":")[2].isdigit() and not Path(scheduler).exists()):
             return distributed.Client(scheduler, set_as_default=False)
         deadline = time.monotonic() + parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
         while not (Path(scheduler).is_file() and Path(scheduler).read_text().rstrip().endswith("}")):
@@ -82,7 +81,7 @@ class Cluster(Workers):
     def present(self) -> dict[str, Any]:
         """The workers, once there is one."""
         deadline, told = time.monotonic() + patience(), False
-        while not (workers := self._ask_for_workers()):
+        while not (workers := self._connected().scheduler_info(n_workers=-1)["workers"]):
             if time.monotonic() > deadline:
                 raise InputError(
                     f"The cluster has had no workers for {patience():g} s. Start some and run the same command again, "
@@ -96,10 +95,10 @@ class Cluster(Workers):
             time.sleep(POLL / 4)
         return workers
 
-    def _ask_for_workers(self) -> dict[str, Any]:
+    def _connected(self) -> distributed.Client:
         if self.client.status != "running":
             raise InputError(_GONE)
-        return self.client.scheduler_info(n_workers=-1)["workers"]
+        return self.client
 
     @property
     def threads(self) -> int:
@@ -113,7 +112,7 @@ class Cluster(Workers):
 
     def share(self, value: Any) -> Any:
         # A task, unlike scattered data, comes back by itself when every worker has been replaced.
-        return self.keep([job(_constant, value=value)], None)[0]
+        return self.keep([job(_identity, value=value)], None)[0]
 
     def keep(self, jobs: Sequence[Delayed], label: str | None) -> list[Any]:
         kept = self.client.persist(list(jobs))
@@ -148,12 +147,12 @@ class Cluster(Workers):
             before, pending = len(pending), [future for future in pending if future.status != "finished"]
             for future in pending:
                 if future.status in ("error", "cancelled"):
-                    self._explain(future)
+                    self._raise_failure(future)
             if len(pending) < before:
                 deadline = time.monotonic() + patience()
                 if bar is not None:
                     bar.update(before - len(pending))
-            elif not self._count_workers():
+            elif not self._connected().nthreads():
                 self.present()
                 deadline = time.monotonic() + patience()
             elif time.monotonic() > deadline:
@@ -162,12 +161,7 @@ class Cluster(Workers):
                     "command again, or set DASK_BOUNDREG__PATIENCE=12h to wait longer."
                 )
 
-    def _count_workers(self) -> int:
-        if self.client.status != "running":
-            raise InputError(_GONE)
-        return len(self.client.nthreads())
-
-    def _explain(self, failed: distributed.Future) -> None:
+    def _raise_failure(self, failed: distributed.Future) -> None:
         try:
             failed.result()
         except distributed.KilledWorker as error:
@@ -203,5 +197,5 @@ def send(client: distributed.Client, tasks: dict[Any, Any], keys: list[Any], ret
     return client.get(HighLevelGraph.from_collections("tasks", tasks), keys, sync=False, retries=retries)
 
 
-def _constant(value: Any) -> Any:
+def _identity(value: Any) -> Any:
     return value

@@ -1,6 +1,7 @@
 """Whether a cluster's machines run the same code and see the same files as the client."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from upath import UPath
@@ -20,21 +21,18 @@ def check_cluster(client: Any, paths: Sequence[UPath]) -> None:
     require_version("The scheduler", client.run_on_scheduler(installed), code_version())
     for worker, found in client.run(installed, on_error="ignore").items():
         require_version(f"Worker {worker}", found, code_version())
-    for worker, unseen in client.run(_unseen, list(paths), on_error="ignore").items():
-        if unseen:
+    for worker, missing in client.run(_first_missing, list(paths), on_error="ignore").items():
+        if missing:
             raise InputError(
-                f"Worker {worker} cannot see {unseen[0]}. Every worker needs the images, "
-                "the output and the work folder "
+                f"Worker {worker} cannot see {missing}. Every worker needs the images, the output and the work folder "
                 "under the same paths: use a shared disk, or s3:// with credentials in each worker's environment."
             )
 
 
-def _unseen(paths: list[UPath]) -> list[str]:
-    return [str(path) for path in paths if not _exists(path)]
-
-
-def _exists(path: UPath) -> bool:
-    try:
-        return path.exists()
-    except Exception:  # each storage library has errors of its own for missing credentials
-        return False
+def _first_missing(paths: list[UPath]) -> str | None:
+    for path in paths:
+        with suppress(Exception):  # each storage library has errors of its own for missing credentials
+            if path.exists():
+                continue
+        return str(path)
+    return None

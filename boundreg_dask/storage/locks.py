@@ -66,7 +66,7 @@ def locked(folder: UPath, name: object) -> Iterator[Lease | None]:
     else:
         lease = Lease(folder / LOCK_NAME, str(name))
         _acquire(lease, busy)
-        with _kept(lease):
+        with _renewed(lease):
             yield lease
 
 
@@ -122,7 +122,7 @@ def _acquire(lease: Lease, busy: InputError) -> None:
 
 
 @contextmanager
-def _kept(lease: Lease) -> Iterator[None]:
+def _renewed(lease: Lease) -> Iterator[None]:
     stopped = threading.Event()
 
     def keep_renewing() -> None:
@@ -130,13 +130,13 @@ def _kept(lease: Lease) -> Iterator[None]:
             with suppress(Exception):  # the network may come back; if the lease is lost, `check` stops the job
                 lease.renew()
 
-    heart = threading.Thread(target=keep_renewing, daemon=True)
-    heart.start()
+    heartbeat = threading.Thread(target=keep_renewing, daemon=True)
+    heartbeat.start()
     try:
         with guarded(lease.check):
             yield
     finally:
         stopped.set()
-        heart.join()
+        heartbeat.join()
         lease.confirm()  # a lost lease also explains any other error
         lease.path.fs.rm_file(lease.path.path)

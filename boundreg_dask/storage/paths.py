@@ -139,16 +139,6 @@ def write_whole(path: UPath, content: bytes) -> None:
         draft.write_bytes(content)
 
 
-def _deliver(draft: Path, path: UPath) -> None:
-    check_guards()
-    if is_local(path):
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        draft.replace(str(path))
-    else:
-        path.fs.put_file(str(draft), path.path)
-
-
 @contextmanager
 def drafting(path: UPath) -> Iterator[Path]:
     """A local file to write, with room for scratch files beside it. It gets its name only if all goes well."""
@@ -157,7 +147,13 @@ def drafting(path: UPath) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=str(path.parent) if is_local(path) else None) as folder:
         draft = Path(folder) / path.name
         yield draft
-        _deliver(draft, path)
+        check_guards()
+        if is_local(path):
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            draft.replace(str(path))
+        else:
+            path.fs.put_file(str(draft), path.path)
 
 
 def move(source: UPath, target: UPath) -> None:

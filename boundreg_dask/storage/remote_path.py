@@ -14,7 +14,7 @@ class RemotePath(UPath):
         return object.__new__(cls)  # UPath would choose the class that is registered for the protocol
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _received, (type(self), str(self), dict(self.storage_options), gdal_cache.generation())
+        return _unpickled, (type(self), str(self), dict(self.storage_options), gdal_cache.generation())
 
     def gdal_name(self) -> str:
         raise NotImplementedError
@@ -27,6 +27,6 @@ class RemotePath(UPath):
         raise NotImplementedError
 
 
-def _received(kind: type[RemotePath], text: str, options: dict[str, Any], generation: str) -> RemotePath:
+def _unpickled(kind: type[RemotePath], text: str, options: dict[str, Any], generation: str) -> RemotePath:
     gdal_cache.follow(generation)
     return kind(text, **options)

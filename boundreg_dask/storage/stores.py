@@ -18,6 +18,10 @@ from boundreg_dask.storage.chunk_index import IndexedStore
 from boundreg_dask.storage.paths import is_local
 
 
+def holds_store(folder: UPath) -> bool:
+    return any((folder / name).exists() for name in ("zarr.json", ".zgroup"))
+
+
 def store_to_write(path: UPath) -> Any:
     """zarr's store at a path. Given the path as text, zarr would make a filesystem without our settings."""
     if is_local(path):

@@ -30,10 +30,10 @@ def damaged(path: UPath, cause: str) -> InputError:
     return Unreadable(f"{path} cannot be read, and may be truncated or damaged ({cause}). Copy it again.")
 
 
-def _overhear(record: logging.LogRecord) -> bool:
-    heard = _warnings.get()
-    if heard is not None and (found := _DAMAGE.search(record.getMessage())):
-        heard.append(found[0].strip())
+def _catch_damage(record: logging.LogRecord) -> bool:
+    caught = _warnings.get()
+    if caught is not None and (found := _DAMAGE.search(record.getMessage())):
+        caught.append(found[0].strip())
         return False
     return logging.getLogger("rasterio").isEnabledFor(record.levelno)
 
@@ -41,19 +41,19 @@ def _overhear(record: logging.LogRecord) -> bool:
 # rasterio passes on GDAL's warnings only as log records. They must be made even where the user has silenced them.
 for _logger in map(logging.getLogger, ("rasterio._err", "rasterio._env")):
     _logger.setLevel(logging.WARNING)
-    _logger.addFilter(_overhear)
+    _logger.addFilter(_catch_damage)
 
 
 @contextmanager
 def decoder_warnings_raised(path: UPath) -> Iterator[None]:
-    heard: list[str] = []
-    token = _warnings.set(heard)
+    caught: list[str] = []
+    token = _warnings.set(caught)
     try:
         yield
     finally:
         _warnings.reset(token)
-    if heard:
-        raise damaged(path, heard[0])
+    if caught:
+        raise damaged(path, caught[0])
 
 
 def check_length(path: UPath, dataset: Any, itemsize: int) -> None:

@@ -23,7 +23,7 @@ def file_grid(path: UPath, dataset: Any, options: ReadOptions) -> tuple[Grid, tu
     return options.stated_grid(grid, str(path)), notes
 
 
-def _beside(path: UPath, suffix: str) -> UPath | None:
+def _sidecar(path: UPath, suffix: str) -> UPath | None:
     """Files that were named on Windows need not agree in case."""
     stems = dict.fromkeys([path.stem, path.stem.lower(), path.stem.upper(), path.stem.capitalize()])
     spellings = (path.with_name(stem + ending) for stem in stems for ending in (suffix, suffix.upper()))
@@ -32,8 +32,8 @@ def _beside(path: UPath, suffix: str) -> UPath | None:
 
 def _sidecar_crs(path: UPath) -> str | None:
     """GDAL overlooks the .prj that comes with a world file. One beside a shapefile is the shapefile's."""
-    sidecar = _beside(path, ".prj")
-    if sidecar is None or _beside(path, ".shp"):
+    sidecar = _sidecar(path, ".prj")
+    if sidecar is None or _sidecar(path, ".shp"):
         return None
     try:
         return CRS.from_wkt(sidecar.read_text("utf-8-sig", "replace").strip()).to_wkt(version="WKT2_2019")

@@ -9,6 +9,8 @@ from boundreg_dask.errors import InputError
 from boundreg_dask.storage.paths import is_local, locate
 
 _NETWORK_PREFIXES = {"/vsis3/": "s3://", "/vsicurl/": ""}
+_SUBCLASSES = {"", "vrtsourcedrasterband", "vrtwarpeddataset", "vrtwarpedrasterband"}
+_SENSOR_MODELS, _LINKS = {"geoloctransformer", "rpctransformer"}, {"sourcefilename", "sourcedataset"}
 
 
 def vrt_sources(path: UPath) -> list[UPath]:
@@ -20,19 +22,10 @@ def vrt_sources(path: UPath) -> list[UPath]:
     for element in elements:
         tag = element.tag.rpartition("}")[2].lower()
         attributes = {name.lower(): value for name, value in element.attrib.items()}
-        plain = attributes.get("subclass", "").lower() in (
-            "",
-            "vrtsourcedrasterband",
-            "vrtwarpeddataset",
-            "vrtwarpedrasterband",
-        )
-        if (
-            not plain
-            or tag in ("geoloctransformer", "rpctransformer")
-            or {"sourcefilename", "sourcedataset"} & set(attributes)
-        ):
+        plain = attributes.get("subclass", "").lower() in _SUBCLASSES and tag not in _SENSOR_MODELS
+        if not plain or _LINKS & set(attributes):
             raise InputError(f"{path}: only mosaic and warped VRTs are read. Write it out with gdal_translate.")
-        if tag in ("sourcefilename", "sourcedataset"):
+        if tag in _LINKS:
             sources.append(_resolve(path, (element.text or "").strip(), attributes.get("relativetovrt") == "1"))
     return list({str(source): source for source in sources}.values())
 
@@ -42,16 +35,13 @@ def _resolve(vrt: UPath, text: str, relative: bool) -> UPath:
     for prefix, scheme in _NETWORK_PREFIXES.items():
         if text.startswith(prefix):
             text = scheme + text.removeprefix(prefix)
-    if relative and "://" not in text and not text.startswith("/"):
-        source = (
-            vrt.parent / text
-            if is_local(vrt)
-            else vrt.with_segments(
-                f"{vrt.protocol}://{posixpath.normpath(posixpath.join(str(vrt.parent).split('://')[1], text))}"
-            )
-        )
-    else:
+    if not relative or "://" in text or text.startswith("/"):
         source = locate(text)
+    elif is_local(vrt):
+        source = vrt.parent / text
+    else:
+        folder = str(vrt.parent).split("://")[1]
+        source = vrt.with_segments(f"{vrt.protocol}://{posixpath.normpath(posixpath.join(folder, text))}")
     same_place = is_local(source) if is_local(vrt) else str(source).split("/")[:3] == str(vrt).split("/")[:3]
     if text.startswith("/vsi") or not same_place:
         raise InputError(
