@@ -80,16 +80,11 @@ def test_two_fits_at_once_do_not_hang(pair):
             assert_learned(forests)
 
 
-def test_fits_repeat_exactly_and_reach_their_depth(pair):
-    for fit in (
-        lambda jobs, settings: fit_here(jobs, BoostingRound(settings, 12, 8, (None,)), Workers(2), int),
-        lambda jobs, settings: on_cluster(jobs, 8, settings, pair)[0],
-    ):
-        one, other = (
-            fit(tiles(4000, 4000, width=8), SETTINGS.model_copy(update={"feature_share": 0.5}))[0] for _ in range(2)
-        )
-        assert np.array_equal(one.leaves, other.leaves)
-        assert (one.thresholds[:, 16:] < 255).any()
+def test_fits_repeat_exactly_and_reach_their_depth():
+    plan = BoostingRound(SETTINGS.model_copy(update={"feature_share": 0.5}), 12, 8, (None,))
+    one, other = (fit_here(tiles(4000, 4000, width=8), plan, Workers(2), int)[0] for _ in range(2))
+    assert np.array_equal(one.leaves, other.leaves)
+    assert (one.thresholds[:, 16:] < 255).any()
 
 
 def continued_tiles():
@@ -167,17 +162,18 @@ def test_a_fit_opens_no_port_and_outlives_its_process_and_cancels_only_its_own_t
     wait_until(lambda: not fit_processes(pair))
 
 
-def test_a_fit_over_tls_equals_one_without(pair):
+def test_a_fit_over_tls_repeats_one_without_exactly_and_reaches_its_depth(pair):
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
-    plan = BoostingRound(SETTINGS.model_copy(update={"loss": "exponential"}), 12, 8, (None,))
+    plan = BoostingRound(SETTINGS.model_copy(update={"loss": "exponential", "feature_share": 0.5}), 12, 8, (None,))
     with (
         distributed.LocalCluster(n_workers=2, processes=False, protocol="tls", security=True, **local) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):
-        (secure,), span = fit_on_cluster(tiles(3000, width=8), plan, Cluster(client), int)
-    (plain,), _ = fit_on_cluster(tiles(3000, width=8), plan, Cluster(pair.client), int)
+        (secure,), span = fit_on_cluster(tiles(4000, 4000, width=8), plan, Cluster(client), int)
+    (plain,), _ = fit_on_cluster(tiles(4000, 4000, width=8), plan, Cluster(pair.client), int)
     assert span == 2 and plain.leaves.any()
     assert np.array_equal(secure.leaves, plain.leaves)
+    assert (plain.thresholds[:, 16:] < 255).any()
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,8 @@ class NamespaceCluster:
         shared = ["--scheduler-file", self.scheduler_file, "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
         scheduler.start(*dask, "scheduler", "--host", scheduler.address, *shared)
         for worker in workers:
-            worker.start(*dask, "worker", "--host", worker.address, "--nthreads", 1, "--memory-limit", "3GB", *shared)
+            size = "--nthreads", 1, "--memory-limit", "3GB"
+            worker.start(*dask, "worker", "--no-nanny", "--host", worker.address, *size, *shared)
 
     def succeed(self, *arguments):
         """Run boundreg-dask on the cluster."""
