@@ -213,16 +213,21 @@ def _input_mask(source: Source, window: Window, out: OutputGrid, all_scored: boo
     if not (all_scored and plain):
         return source.read_valid(window)
     valid, whole = source.with_fill_as_data().read_valid(window), source.grid.window
-    top, left, bottom, right = whole.grow(-_EDGE)
-    for rim in (
+    for rim, edge in zip(_rims(whole, _EDGE), _rims(whole, 1), strict=True):
+        # That fill spreads from the outermost line, which takes half as long to decode as the rim.
+        if (part := rim.clip(window)).size and not source.read_valid(edge.clip(part.grow(_EDGE))).all():
+            crop(valid, window, part)[...] = source.read_valid(part)
+    return valid
+
+
+def _rims(whole: Window, width: int) -> list[Window]:
+    top, left, bottom, right = whole.grow(-width)
+    return [
         whole._replace(bottom=top),
         whole._replace(right=left),
         whole._replace(top=bottom),
         whole._replace(left=right),
-    ):
-        if (part := rim.clip(window)).size:
-            crop(valid, window, part)[...] = source.read_valid(part)
-    return valid
+    ]
 
 
 def _block(export: RasterExport, inputs: _Inputs) -> Block | None:

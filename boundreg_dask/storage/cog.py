@@ -67,10 +67,14 @@ def _write_tiled(
     profile |= {"tiled": True, "blockxsize": 512, "blockysize": 512, "sparse_ok": True, "bigtiff": "YES"}
     if grid.placed:
         profile |= {"transform": grid.transform, "crs": grid.crs}
+    # All but the score are nearly empty, and quicker to compress than to store whole.
+    profiles = {
+        name: profile if name == "score" else profile | {"compress": "ZSTD", "zstd_level": 1} for name in drafts
+    }
     checksums: dict[str, Checksums] = {name: {} for name in drafts}
     with ExitStack() as stack:
         files = {
-            name: stack.enter_context(rasterio.open(_tiled(path), "w", dtype=layer_type(name), **profile))
+            name: stack.enter_context(rasterio.open(_tiled(path), "w", dtype=layer_type(name), **profiles[name]))
             for name, path in drafts.items()
         }
         for file in files.values():
