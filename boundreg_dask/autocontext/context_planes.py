@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boundreg_dask.filters.blocks import by_blocks
+from boundreg_dask.filters.lanes import LANES, load, roomy, store
 from boundreg_dask.filters.smoothing import blur, radius, trim
 from boundreg_dask.filters.stencil import ORIENTATIONS, turned
 from boundreg_dask.jit import compiled
@@ -16,6 +17,7 @@ CONTEXT_REACH = max(radius(WIDE), radius(FINE) + _LINE_REACH)
 
 _LINE_POINTS = np.array([(step, 0) for step in range(-_LINE_REACH, _LINE_REACH + 1, 2)])
 _LINE_TAPS = np.ascontiguousarray(turned(_LINE_POINTS)[:, :ORIENTATIONS].swapaxes(0, 1)) + _LINE_REACH
+_LINE_LENGTH = len(_LINE_POINTS)
 _SUBSTEPS = 16  # a blurred score keeps four more bits than a byte; ten taps of it still fit 16 bits
 
 
@@ -37,7 +39,9 @@ def _context_block(level: np.ndarray) -> list[np.ndarray]:
     shape = trim(fine, _LINE_REACH).shape
     line, contrast = np.empty((2, *shape), np.float32)
     orientation = np.empty(shape, np.uint8)
-    _line_filters((fine * np.float32(255 * _SUBSTEPS)).astype(np.uint16), _LINE_TAPS, line, contrast, orientation)
+    levels, responses = roomy(fine.shape, np.uint16), roomy((ORIENTATIONS, shape[1] + LANES), np.uint16)
+    levels[...] = fine * np.float32(255 * _SUBSTEPS)
+    _line_filters(levels, _LINE_TAPS @ [fine.shape[1], 1], responses, line, contrast, orientation)
     planes = [trim(root_bytes(level), CONTEXT_REACH), trim(root_bytes(fine), _LINE_REACH)]
     planes += [root_bytes(blur(level, WIDE, CONTEXT_REACH)), root_bytes(line), root_bytes(contrast)]
     return [*planes, orientation, line]
@@ -59,28 +63,29 @@ def _root_to_bytes(plane: np.ndarray, levels: np.ndarray) -> None:
 
 @compiled
 def _line_filters(
-    score: np.ndarray, taps: np.ndarray, line: np.ndarray, contrast: np.ndarray, orientation: np.ndarray
+    score: np.ndarray,
+    taps: np.ndarray,
+    responses: np.ndarray,
+    line: np.ndarray,
+    contrast: np.ndarray,
+    orientation: np.ndarray,
 ) -> None:
     height, width = line.shape
-    unit = np.float32(1 / (255 * _SUBSTEPS * taps.shape[1] * ORIENTATIONS))
-    response, best, total = np.empty(width, np.uint16), np.empty(width, np.int32), np.empty(width, np.int32)
+    unit = np.float32(1 / (255 * _SUBSTEPS * _LINE_LENGTH * ORIENTATIONS))
     for y in range(height):
-        for x in range(width):
-            best[x] = total[x] = 0
         for step in range(ORIENTATIONS):
-            for x in range(width):
-                response[x] = 0
-            for tap in range(0, taps.shape[1], 2):
-                one = score[y + taps[step, tap, 0]][taps[step, tap, 1] :]
-                other = score[y + taps[step, tap + 1, 0]][taps[step, tap + 1, 1] :]
-                for x in range(width):
-                    response[x] += one[x] + other[x]
-            for x in range(width):
-                total[x] += response[x]
-                # The step rides in the low bits, so one maximum finds both.
-                best[x] = max(best[x], np.int32(np.int32(response[x]) * ORIENTATIONS + step))
+            for x in range(0, width, LANES):
+                response = load(score, y * score.shape[1] + x + taps[step, 0])
+                for tap in range(1, _LINE_LENGTH):
+                    response += load(score, y * score.shape[1] + x + taps[step, tap])
+                store(responses, step * responses.shape[1] + x, response)
         for x in range(width):
-            orientation[y, x] = best[x] & (ORIENTATIONS - 1)
-            strongest = np.int32(best[x] & -ORIENTATIONS)
+            best = total = np.int32(0)
+            for step in range(ORIENTATIONS):
+                total = np.int32(total + responses[step, x])
+                # The step rides in the low bits, so one maximum finds both.
+                best = max(best, np.int32(np.int32(responses[step, x]) * ORIENTATIONS + step))
+            orientation[y, x] = best & (ORIENTATIONS - 1)
+            strongest = np.int32(best & -ORIENTATIONS)
             line[y, x] = np.float32(strongest) * unit
-            contrast[y, x] = np.float32(np.int32(strongest - total[x])) * unit
+            contrast[y, x] = np.float32(np.int32(strongest - total)) * unit

@@ -20,6 +20,8 @@ from boundreg_dask.geometry.windows import Window, crop, mirror
 from boundreg_dask.imagery.base.rescaling import BaseReader, layer_window, to_working_grid
 from boundreg_dask.storage.score_store import MASKED, score_bytes
 
+_BLOCK_BYTES = 2**26  # the floats behind one block of planes
+
 
 class ChainSettings(Protocol):
     """The fields of a model's `Description` that say how its chains are applied."""
@@ -142,10 +144,9 @@ class AutoContext:
 
     def memory(self, bands: int, extent: Window) -> tuple[float, float]:
         finest = min(1, *(layer.factor for layer in self.layers))
-        filtering = 24 + 4 * bands if self.planes.kinds == ("bands",) and self.planes.deep else 64 + 16 * bands
-        planes = filtering + 3 * self.planes.count(with_context=True)
+        planes = 32 + 8 * bands + 2 * self.planes.count(with_context=True)
         deep = 4 * self.planes.deep.scratch_bytes if self.planes.deep else 0
-        return (planes + deep) / finest**2 + 20 * (len(self.layers) - 1), 0
+        return (planes + deep) / finest**2 + 20 * (len(self.layers) - 1), _BLOCK_BYTES
 
     @property
     def nanoseconds(self) -> float:

@@ -99,24 +99,30 @@ def _ceiling(samples: np.ndarray, usual_below: float) -> float:
 
 
 @compiled
+def _along(cells: np.ndarray, shares: np.ndarray, line: np.ndarray) -> None:
+    for column in range(len(cells) - 1):
+        before, rise = cells[column], cells[column + 1] - cells[column]
+        for across in range(len(shares)):
+            line[np.uint64(column * CELL + across)] = before + rise * shares[across]
+
+
+@compiled
 def _standardise(
     band: np.ndarray, valid: np.ndarray, mean: np.ndarray, gain: np.ndarray, top: int, left: int, levels: np.ndarray
 ) -> None:
     """The statistics are interpolated between the cells' centres."""
     height, width = levels.shape
     shares = ((np.arange(CELL) + 0.5) / CELL).astype(np.float32)
-    wide = np.empty((2, 2, width), np.float32)  # each statistic, along the rows of cells above and below
+    wide = np.empty((2, 2, mean.shape[1] * CELL), np.float32)  # each statistic, along the rows of cells around a row
     for y in range(height):
         row, down = divmod(top + y + CELL // 2, CELL)
-        if y == 0 or down == 0:
-            for x in range(width):
-                column, across = divmod(left + x + CELL // 2, CELL)
-                for kind, cells in enumerate((mean, gain)):
-                    for side in range(2):
-                        before, after = cells[row + side, column], cells[row + side, column + 1]
-                        wide[kind, side, x] = before + (after - before) * shares[across]
+        for side in range(2 if y == 0 or down == 0 else 0):
+            _along(mean[row + side], shares, wide[0, side])
+            _along(gain[row + side], shares, wide[1, side])
+        first = left + CELL // 2
         source, known, target, share = band[top + y][left:], valid[top + y][left:], levels[y], shares[down]
-        mean_above, mean_below, gain_above, gain_below = wide[0, 0], wide[0, 1], wide[1, 0], wide[1, 1]
+        mean_above, mean_below = wide[0, 0][first:], wide[0, 1][first:]
+        gain_above, gain_below = wide[1, 0][first:], wide[1, 1][first:]
         for x in range(width):
             away = np.float32(source[x]) - (mean_above[x] + (mean_below[x] - mean_above[x]) * share)
             level = away * (gain_above[x] + (gain_below[x] - gain_above[x]) * share) + np.float32(MIDDLE + 0.5)
