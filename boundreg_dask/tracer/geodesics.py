@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from boundreg_dask.crests.chains import Chains, turns
+from boundreg_dask.crests.chains import Chains, set_at, turns
 from boundreg_dask.jit import compiled
 
 _STRIDE, _STRIDES, _SIDE = 2, 40, 24  # a search goes so many strides ahead, and so many pixels to each side
@@ -14,6 +14,7 @@ _HEADING = 14  # pixels of a crest that say where it is going
 _OWN = 40  # a crest may meet itself only this far back, as a broken ring does
 _STRAIGHT = 0.6  # the cosine of a turn that still continues a crest
 _IN_LINE, _OFFSET = 0.85, 6  # the cosine, and the pixels to the side, at which two ends are one road
+_FLANK, _ALONGSIDE = 4, 10  # a route may have a crest so many pixels beside it, for so many strides
 _STEM_BUDGET = 0.25  # of a dead end's
 _FLOOR = 0.3  # added to the level, so that ground with no score can be crossed
 _BUDGET = 180.0  # about 54 pixels of such ground
@@ -47,7 +48,19 @@ def find_geodesics(
     widths = np.zeros((0, 0), np.float32) if radii is None else np.ascontiguousarray(radii)
     ground = np.ascontiguousarray(score), allowed, widths, 1 / strong
     _search(crests.pixels, tips, headings, forks, nearest, chain_of, *ground, *found)
-    return Geodesics(*(column[found.counts > 0] for column in found))
+    found.routes[:, 0] = np.repeat(crests.pixels[tips], _PER_END, axis=0)
+    found = Geodesics(*(column[found.counts > 0] for column in found))
+    apart = _strides_beside(found, nearest > 0) <= _ALONGSIDE
+    return Geodesics(*(column[apart] for column in found))
+
+
+def _strides_beside(routes: Geodesics, on_crest: np.ndarray) -> np.ndarray:
+    """A route that keeps to the flank of a crest doubles that road, and between two carriageways it changes sides."""
+    places = routes.routes
+    chords = places[np.arange(len(places)), routes.counts - 1] - places[:, 0]
+    aside = np.rint(chords[:, None, ::-1] * [1, -1] * _FLANK / np.hypot(*chords.T).clip(1)[:, None, None]).astype(int)
+    beside = set_at(on_crest, (places + aside) // 2) | set_at(on_crest, (places - aside) // 2)
+    return (beside & (np.arange(places.shape[1]) < routes.counts[:, None])).sum(axis=1)
 
 
 def _departures(crests: Chains, nodes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -173,3 +173,13 @@ def test_no_result_is_replaced_by_one_that_disagrees_with_the_rest(results, tmp_
     assert "image's CRS" in refusal("trace", out, "-o", out / "lines.gpkg", "--overwrite", "--to-crs", "EPSG:4326")
     assert "another result" in refusal("trace", results, "-o", out / "lines.gpkg", "--overwrite")
     assert "another result" in refusal("trace", out, "-o", out / "regions.gpkg")
+
+
+def test_the_command_gives_regions_of_a_least_area(countryside, tmp_path):
+    image = write_raster(tmp_path / "in.tif", countryside.pixels[:, :256, :384])
+    succeed("run", image, "-m", "fields", "-o", tmp_path / "out", "--outputs", "scores")
+    succeed("trace", tmp_path / "out/scores.zarr", "-o", tmp_path / "all.shp", "--regions")
+    areas = geopandas.read_file(tmp_path / "all.shp")["area"]
+    succeed("trace", tmp_path / "out", "-o", tmp_path / "large.gpkg", "--min-area", areas.min() + 100)
+    assert geopandas.read_file(tmp_path / "large.gpkg")["area"].min() > areas.min()
+    assert "no --crests" in refusal("trace", tmp_path / "out", "-o", tmp_path / "a.gpkg", "--regions", "--crests")

@@ -106,6 +106,13 @@ def test_no_link_crosses_the_median_of_a_motorway(ramps):
     assert not found.nodes["crossing"].any()
 
 
+def test_no_link_runs_along_the_flank_of_another_road():
+    eager = Tracer(TRACER.settings, compile_forest({"tree_info": [{"tree_structure": {"leaf_value": 3}}]}, 1))
+    roads = [line((0, 120), (256, 120)), line((0, 131), (80, 131)), line((150, 120), (150, 256))]
+    lines = shapely.multilinestrings(traced(score_of(roads), tracer=eager).lines["geometry"])
+    assert lines.intersection(line((125, 100), (125, 150))).geom_type == "Point"
+
+
 def test_a_road_that_goes_on_beyond_a_motorway_crosses_it_at_flagged_nodes():
     eager = Tracer(TRACER.settings, compile_forest({"tree_info": [{"tree_structure": {"leaf_value": 3}}]}, 1))
     roads = [*CARRIAGEWAYS, line((128, 0), (128, 120)), line((128, 136), (128, 256)), line((40, 0), (40, 120))]
