@@ -161,6 +161,7 @@ class SceneRun:
                 "terms": about.terms,
             },
             "lines": about.lines.at(self.options.threshold).model_dump(),
+            "region_threshold": border_threshold(about, self.options.threshold) if about.task == "boundaries" else None,
             "traced": model.tracer is not None and not self.options.crests,
         }
 

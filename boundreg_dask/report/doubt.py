@@ -32,11 +32,11 @@ class Doubt(NamedTuple):
         side = max(_FEWEST_CELLS, _CELL // preview.grid.step)
         highest, cells, sums = 0, list[Window](), [np.empty((0, 3))]
         for window, layers in preview.sheets:
-            scores = layers[3] * (layers[3] != MASKED)
-            highest = max(highest, int(scores.max()))
-            traces = scores * (scores >= math.ceil(_TRACE * FULL))
+            marked = (layers[3] >= math.ceil(_TRACE * FULL)) & (layers[3] != MASKED)
+            traces = layers[3] * marked
+            highest = max(highest, int(traces.max()))
             cells += window.tiles(side)
-            powers = traces > 0, traces, np.square(traces, dtype=np.uint16)
+            powers = marked, traces, np.square(traces, dtype=np.uint16)
             sums.append(np.column_stack([_cell_sums(power, side) for power in powers]))
         faint = highest < threshold * FULL
         counts, weights, squares = np.vstack(sums).T

@@ -16,8 +16,8 @@ from boundreg_dask.report.doubt import Doubt, doubt_notes
 from boundreg_dask.report.map.ground import Ground
 from boundreg_dask.report.map.layers import Layer, PartsLayer, open_layers
 from boundreg_dask.report.map.page import Backdrop, MapPage, Shown, map_page
-from boundreg_dask.report.map.pictures import BACKGROUND, Picture, Raster
-from boundreg_dask.report.map.places import crop_side, faint_places, feature_places, in_turn
+from boundreg_dask.report.map.pictures import BACKGROUND, Picture, crop_pictures
+from boundreg_dask.report.map.places import faint_places, feature_places, in_turn, sight
 from boundreg_dask.report.map.selection import MAX_LINES as MAX_LINES
 from boundreg_dask.report.map.selection import Selection, merged, select
 from boundreg_dask.report.pages import as_image, data_in, picture_url, sentence, with_data
@@ -104,7 +104,7 @@ def run_page(
     # Where there are regions, the lines are their borders, and need no look of their own.
     judged = ["regions"] if "regions" in shown else [name for name in ("lines", "gaps", "nodes") if name in shown]
     kinds = {name: feature_places(name, shown[name].selection.doubtful, shown[name].layer) for name in judged}
-    places = in_turn(kinds | {"faint": faint_places(backdrop.unsure)}, crop_side(grid))
+    places = in_turn(kinds | {"faint": faint_places(backdrop.unsure)}, sight(grid))
     height, width = grid.pixel_metres()
     figures = _figures(totals, backdrop)
     tables = {
@@ -161,9 +161,7 @@ def _figures(totals: Mapping[str, Mapping[str, float]], backdrop: Backdrop) -> d
 
 
 def add_crops(path: UPath, windows: Sequence[Window], parts: Sequence[Source]) -> None:
-    """Each of the image's `parts` can read its window."""
-    crops = [Picture.of(window.box, Raster(part).read(window)) for window, part in zip(windows, parts, strict=True)]
-    write_whole(path, with_data(path.read_bytes(), "crops", crops))
+    write_whole(path, with_data(path.read_bytes(), "crops", crop_pictures(windows, parts)))
 
 
 def redrawn_report(result: Result, record: dict[str, Any], drafts: Mapping[str, UPath]) -> bytes:

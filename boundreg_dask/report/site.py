@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import lru_cache
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -27,6 +27,7 @@ from boundreg_dask.results.results import check_finished, find_results, inner_re
 
 TILE, TILE_BUDGET = 512, 2 * 4096**2  # pixels: along a tile's side, and that are read for one at most
 MAX_FEATURES = 20_000  # in one answer
+_OPEN_MAPS = 8
 _NUMBER = r"(-?\d{1,9})"
 _TILE = re.compile(rf"tiles/(image|score)/(0|-[1-9]|-[12]\d)/{_NUMBER}/{_NUMBER}")
 _FEATURES = re.compile(rf"features/(\w+)/{_NUMBER}/{_NUMBER}/{_NUMBER}/{_NUMBER}")
@@ -91,18 +92,15 @@ class Site:
 
     def __init__(self, root: UPath, updated: UPath | None, image: Any, reading: ReadOptions, stack: ExitStack) -> None:
         check_finished(root)
-        self._root, self._lock, self._maps = root, Lock(), dict[str, ServedMap]()
-        self._open: Callable[[UPath], ServedMap] = lambda folder: ServedMap(
-            Ground(find_results(folder), image, reading), updated, stack
-        )
+        self._root, self._lock = root, Lock()
         self._inner = {} if updated or own_files(root) else {folder.name: folder for folder in inner_results(root)}
-        self.first = self._map(next(iter(self._inner), ""))  # so that what is wrong is said at once
 
-    def _map(self, name: str) -> ServedMap:
-        with self._lock:
-            if name not in self._maps:
-                self._maps[name] = self._open(self._inner.get(name, self._root))
-            return self._maps[name]
+        @lru_cache(maxsize=_OPEN_MAPS)
+        def opened(folder: UPath) -> ServedMap:
+            return ServedMap(Ground(find_results(folder), image, reading), updated, stack)
+
+        self._opened = opened
+        self.first = opened(next(iter(self._inner.values()), root))  # so that what is wrong is said at once
 
     def answer(self, path: str) -> Answer | None:
         """Names are looked up, and never joined to a folder's, so no other file can be asked for."""
@@ -111,4 +109,8 @@ class Site:
         if path in ("", "report.html"):
             return Answer(_HTML, folder_page(self._root, list(self._inner.values()), served=True))
         name, slash, rest = path.partition("/")
-        return self._map(name).answer(rest) if slash and name in self._inner else None
+        if not (slash and name in self._inner):
+            return None
+        with self._lock:
+            served = self._opened(self._inner[name])
+        return served.answer(rest)

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 
+import shapely
 from upath import UPath
 
 from boundreg_dask.errors import InputError
@@ -54,7 +55,8 @@ def update_page(updated: UPath, ground: Ground, layer: Layer) -> MapPage:
         },
         "Model": {key: first.record["model"][key] for key in ("digest", "origin", "terms")},
     }
-    places = list(feature_places("roads", selection.doubtful, layer))
+    seen = shapely.union_all([shapely.box(*sheet) for sheet in ground.backdrop.sheets])
+    places = list(feature_places("roads", selection.doubtful, layer, seen))
     notes = []
     if totals["doubtful"] > len(places):
         notes.append(f"The {len(places):,} of least support are listed. For the rest, sort {updated.name} by support.")

@@ -67,7 +67,7 @@ def test_a_folder_gives_a_folder_for_each_image(ortho, whole, model, tmp_path):
     (tmp_path / "in/a b.c.tif").write_bytes(ortho.read_bytes())
     (tmp_path / "in/._grass.tif").write_bytes(b"litter")
     succeed("run", tmp_path / "in", "-m", model, "-o", tmp_path / "out")
-    assert names(tmp_path / "out") == ["a b.c", "grass"]
+    assert names(tmp_path / "out") == ["a b.c", "grass", "report.html"]
     assert not differences(contents(whole), contents(tmp_path / "out/a b.c"))
 
 

@@ -12,6 +12,7 @@ from affine import Affine
 
 from boundreg_dask.report.map import sheets
 from boundreg_dask.report.map.pictures import BACKGROUND
+from boundreg_dask.report.redrawing import with_report_redrawn
 from boundreg_dask.report.run_report import redrawn_report
 from boundreg_dask.report.update_report import write_update_report
 from boundreg_dask.results.results import find_results
@@ -142,7 +143,7 @@ def test_a_sparse_mosaic_opens_on_its_imagery_at_full_resolution(page, model, tm
     for name, away, side in (("a", 0, 200), ("b", 90_000, 300)):
         place = METRE_GRID @ Affine.translation(away, away)
         write_raster(tmp_path / f"in/{name}.tif", paint([ROAD], (side, side)), place)
-    succeed("run", tmp_path / "in", "--mosaic", "--blocks", "-m", model, "-o", tmp_path / "out")
+    succeed("run", tmp_path / "in", "--mosaic", "-m", model, "-o", tmp_path / "out", "--outputs", "lines,report")
     page.goto((tmp_path / "out/report.html").as_uri())
     assert not page.locator("#reduced").count()
     assert "0.13 km²" in page.inner_text("aside")
@@ -166,7 +167,7 @@ def test_the_page_fits_its_frame_in_a_notebook_that_shows_it_late(page, detector
 def test_a_folder_has_one_page_with_the_least_sure_first(page, model, tmp_path):
     clear = paint([ROAD], (300, 300))
     faint = (0.2 * clear + 0.8 * paint([], (300, 300), noise=12)).astype(np.uint8)
-    for name, pixels in {"a": clear, HOSTILE: faint, "z": paint([], (300, 300))}.items():
+    for name, pixels in {"a": faint, HOSTILE: clear, "z": paint([], (300, 300))}.items():
         write_raster(tmp_path / f"in/{name}.tif", pixels)
     command = ("run", tmp_path / "in", "-m", model, "-o", out := tmp_path / "out")
     out.mkdir()
@@ -178,7 +179,8 @@ def test_a_folder_has_one_page_with_the_least_sure_first(page, model, tmp_path):
     assert "--overwrite" in refusal("run", tmp_path / "in/a.tif", "-m", model, "-o", out)
     page.goto((out / "report.html").as_uri())
     names = [text.split(".tif")[0].strip() for text in page.locator("#images td:nth-child(2)").all_inner_texts()]
-    assert set(names[:2]) == {"z", HOSTILE} and names[2:] == ["a", "b"]
+    sureness = [float(text) for text in page.locator("#images td:nth-child(3)").all_inner_texts()[1:3]]
+    assert names[::3] == ["z", "b"] and sureness[0] < sureness[1]  # nothing is found in z, and b has no report
     page.get_by_text(HOSTILE).click()
     page.locator("h1", has_text=HOSTILE).wait_for()
 
@@ -215,3 +217,16 @@ def test_an_update_is_coloured_by_status_with_the_doubtful_first_and_any_attribu
     assert [one["support"] for one in toured] == ["0.2", "0.3", "0.9", "0.2"]
     assert (toured[0][HOSTILE], toured[0]["__proto__"]) == (f"</script>{HOSTILE}", str(2**62 + 1))
     assert (toured[0]["surveyed"][:10], toured[0]["photo"]) == ("2020-01-02", "https://example.org/a.jpg")
+
+
+def test_the_pages_follow_regions_that_are_made_again(model, tmp_path):
+    succeed("run", write_raster(tmp_path / "in/a.tif", paint([], (64, 64))).parent, "-m", model, "-o", tmp_path / "out")
+    (result,) = find_results(locate(tmp_path / "out"))
+    region = {
+        "geometry": on_map(np.array([shapely.box(0, 0, 9, 9)])),
+        "area": np.array([7e6]),
+        "confidence": np.ones(1),
+    }
+    with with_report_redrawn(result, result.folder / "regions.gpkg", result.record) as draft:
+        write_geopackage(draft, [{"regions": region}], UTM, result.record)
+    assert all("<td>7.00 km²" in (tmp_path / name / "report.html").read_text() for name in ("out", "out/a"))

@@ -108,7 +108,8 @@ def test_a_huge_sparse_scene_in_parts_is_read_only_where_it_is_looked_at(page, m
     striped[:, ::2] -= 200
     write_raster(tmp_path / "in/a.tif", PIXELS.astype(np.uint16) * 9)
     write_raster(tmp_path / "in/b.tif", striped, METRE_GRID @ Affine.translation(away, away))
-    succeed("run", tmp_path / "in", "--mosaic", "--blocks", "-m", model, "-o", out := tmp_path / "out")
+    asked = "--mosaic", "--blocks", "--outputs", "lines,scores,report"
+    succeed("run", tmp_path / "in", *asked, "-m", model, "-o", out := tmp_path / "out")
     assert "draws 1 of the 2 lines" in (out / "report.html").read_text()
     with view(out) as viewer:
         read, real = [], RasterFile.read
@@ -140,10 +141,23 @@ def test_a_folder_of_results_from_the_first_release_has_its_maps(page, tmp_path)
 
 
 def test_an_update_in_another_crs_is_served_by_window(project, tmp_path):
-    roads = [line((0, y), (300, y)) for y in (20, 250)]
+    roads = [line((200, 20), (2000, 20)), line((0, 250), (300, 250))]
     updated = write_vectors(tmp_path / "new.gpkg", roads, 3857, "roads", status=["new", "unseen"], support=[0.5, None])
     with view(project / "out", update=updated) as viewer:
-        assert [place["text"] for place in data_in(get(viewer.url)[1], "data")["places"]] == ["New road, support 0.50"]
+        (place,) = data_in(get(viewer.url)[1], "data")["places"]
+        assert (place["text"], place["x"]) == ("New road, support 0.50", 250)  # the middle of what the image shows
         packed = json.loads(get(viewer.url, "features/roads/200/0/300/300")[1])
     assert dict(packed["fields"])["status"] == ["unseen"]
     assert np.divide(packed["steps"], packed["subpixels"]).tolist() == [0, 250, 300, 0]
+
+
+def test_an_update_of_a_folder_is_shown_over_all_its_images(model, tmp_path):
+    for name, away in (("a.png", 0), ("b.tif", 512)):
+        place = METRE_GRID @ Affine.translation(away, 0)
+        write_raster(tmp_path / "in" / name, PIXELS, place, driver="PNG" if away == 0 else "GTiff")
+    succeed("run", tmp_path / "in", "-m", model, "-o", out := tmp_path / "out")
+    updated = write_vectors(tmp_path / "n.gpkg", [line((600, 9), (700, 9))], layer="roads", status=["new"], support=[0])
+    with view(out, update=updated) as viewer:
+        assert all((tile(viewer.url, f"image/0/{column}/0")[:3, :300, :300] == PIXELS).all() for column in (0, 1))
+        assert data_in(get(viewer.url)[1], "data")["places"][0]["x"] == 650
+    assert shows_pixels(out / "a")

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+import shutil
+import tempfile
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,15 +16,19 @@ import numpy as np
 from boundreg_dask.errors import InputError
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window
+from boundreg_dask.imagery.files.decoded import decoded_if_small
 from boundreg_dask.imagery.images import open_source
+from boundreg_dask.imagery.ingest import with_cheap_windows
 from boundreg_dask.imagery.mosaic import make_mosaic
 from boundreg_dask.imagery.source import AS_SAVED, ReadOptions, Source
+from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.report.map.page import Backdrop, MapPage
 from boundreg_dask.report.map.pictures import BACKGROUND, Picture, Raster
 from boundreg_dask.report.map.sheets import reduction, sheets_over
 from boundreg_dask.report.pages import with_data
 from boundreg_dask.results.imagery import find_imagery
 from boundreg_dask.results.results import Result
+from boundreg_dask.storage.paths import locate
 from boundreg_dask.storage.score_store import MASKED, ScoreStore
 
 _OVERVIEW_BUDGET = 2**30  # pixels that are read, at most, for pictures that no run has left
@@ -74,11 +81,20 @@ class Ground:
     @cached_property
     def _found(self) -> tuple[Raster | None, str | None]:
         try:
-            return _joined([find_imagery(result, self.named, self.reading) for result in self.results]), None
+            found = [find_imagery(result, self.named, self.reading) for result in self.results]
+            return _joined(found if len(found) > 1 else [self._with_cheap_windows(found[0])]), None
         except InputError as error:
             if self.named is not None:
                 raise
             return None, str(error)
+
+    def _with_cheap_windows(self, source: Source) -> Source:
+        """A PNG or JPEG can only be decoded from its top, so that is done once."""
+        if source.access != "stream":
+            return source
+        folder = tempfile.mkdtemp(prefix="boundreg-view-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return with_cheap_windows(decoded_if_small(source), locate(folder), Workers())
 
     @property
     def image(self) -> Raster | None:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +17,8 @@ from upath import UPath
 from boundreg_dask.errors import InputError
 from boundreg_dask.geometry.grid import Grid, same_crs
 from boundreg_dask.geometry.windows import Window
-from boundreg_dask.vectors.geoparquet import parts_in
+from boundreg_dask.vectors.geopackage import Table
+from boundreg_dask.vectors.geoparquet import arrow_batch, part_bounds, parts_in, read_part
 from boundreg_dask.vectors.ogr_paths import to_read
 
 SHAPE = " shape"  # the column of WKB, under a name that no user's field has
@@ -85,53 +85,31 @@ class PartsLayer:
         )
 
     def has_rows(self) -> bool:
-        return any(map(len, self.batches()))
+        return any(map(part_bounds, self.parts))
 
     @cached_property
-    def _boxes(self) -> np.ndarray:
-        return np.array([_part_box(path) for path in self.parts], object)
+    def _bounds(self) -> np.ndarray:
+        return np.array([part_bounds(path) or [np.nan] * 4 for path in self.parts]).reshape(-1, 4)
 
     def batches(self, window: Window | None = None) -> Iterator[Rows]:
         if window is None:
-            yield from map(_part_rows, self.parts)
+            yield from (_rows(read_part(path)) for path in self.parts)
             return
         box = self.grid.part(window).footprint
-        for index in np.flatnonzero(shapely.intersects(self._boxes, box)):
-            rows = _part_rows(self.parts[index])
-            yield rows.filter(shapely.intersects(shapes_of(rows), box))
+        near = (self._bounds[:, :2] <= box.bounds[2:]) & (self._bounds[:, 2:] >= box.bounds[:2])
+        for table in (read_part(self.parts[index]) for index in np.flatnonzero(near.all(axis=1))):
+            inside = shapely.intersects(table["geometry"], box)
+            yield _rows({name: column[inside] for name, column in table.items()})
 
 
 Layer = GeoPackageLayer | PartsLayer
 
 
-@contextmanager
-def _opened_part(path: UPath) -> Iterator[Any]:
-    import pyarrow.parquet
+def _rows(table: Table) -> Rows:
+    import pyarrow
 
-    try:
-        with path.open("rb") as file:
-            yield pyarrow.parquet.ParquetFile(file)
-    except pyarrow.ArrowInvalid as error:
-        raise InputError(f"{path} is damaged ({error}). Run the image again with --overwrite.") from None
-
-
-def _part_rows(path: UPath) -> Rows:
-    with _opened_part(path) as part:
-        rows = part.read(use_threads=False).replace_schema_metadata()
+    rows = pyarrow.table(arrow_batch(table))
     return rows.drop_columns("geometry").add_column(0, SHAPE, rows["geometry"])
-
-
-def _part_box(path: UPath) -> shapely.Geometry | None:
-    """GeoParquet may state it."""
-    with _opened_part(path) as part:
-        if not part.metadata.num_rows:
-            return None
-        stated = json.loads(part.metadata.metadata[b"geo"])["columns"]["geometry"].get("bbox")
-    return shapely.envelope(shapely.multipoints(np.reshape(stated or _bounds(path), (2, 2))))
-
-
-def _bounds(path: UPath) -> np.ndarray:
-    return shapely.total_bounds(shapes_of(_part_rows(path)))
 
 
 def shapes_of(rows: Rows) -> np.ndarray:

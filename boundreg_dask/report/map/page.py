@@ -13,7 +13,7 @@ from boundreg_dask.report.map import packing
 from boundreg_dask.report.map.frame import frame_of
 from boundreg_dask.report.map.layers import SHAPE, Layer
 from boundreg_dask.report.map.pictures import Picture
-from boundreg_dask.report.map.places import MAX_CROPS, Place, crop_side, crop_windows
+from boundreg_dask.report.map.places import MAX_CROPS, Place, crop_side, crop_windows, sight
 from boundreg_dask.report.map.selection import Selection
 from boundreg_dask.report.pages import data_in, page_bytes
 from boundreg_dask.vectors.styles import Category
@@ -70,7 +70,7 @@ def map_page(
             limits.append(f"{own['count']:,} of the {own['total']:,} {name}")
     data = {
         "frame": frame_of(grid, region),
-        "side": side,
+        "sight": sight(grid),
         "layers": drawn,
         "places": [place._replace(row=numbered.get((place.layer, place.row), 0))._asdict() for place in places],
     }

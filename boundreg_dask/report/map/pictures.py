@@ -15,6 +15,7 @@ from boundreg_dask.geometry.grid import Grid, pixel_units
 from boundreg_dask.geometry.windows import Window
 from boundreg_dask.imagery.bands import RGB
 from boundreg_dask.imagery.base.base_image import BaseImage
+from boundreg_dask.imagery.ingest import SMALL
 from boundreg_dask.imagery.mosaic import Mosaic
 from boundreg_dask.imagery.source import Source
 from boundreg_dask.report.pages import as_image, picture_url
@@ -89,6 +90,20 @@ class Raster:
         if to_canvas.almost_equals(Affine.identity()) and canvas.size == size:
             return canvas
         return canvas.transform(size, Image.Transform.AFFINE, list(to_canvas)[:6], Image.Resampling.BILINEAR)
+
+
+def crop_pictures(windows: Sequence[Window], parts: Sequence[Source]) -> list[Picture]:
+    """Each of an image's `parts` can read its window."""
+
+    def read(part: Source, window: Window) -> Image.Image:
+        # Finding fill doubles the reading. It may show, unless it hides another file or upsets a stretch.
+        plain = part.dtype == "uint8" and len(getattr(part, "members", ())) < 2
+        return Raster(part.with_fill_as_data() if plain else part).read(window)
+
+    if parts[0].access != "windows" and parts[0].grid.window.size <= SMALL:  # each would be decoded from the top
+        image = read(parts[0], whole := Window.over(windows))
+        return [Picture.of(window.box, image.crop(window.within(whole).box)) for window in windows]
+    return [Picture.of(window.box, read(part, window)) for window, part in zip(windows, parts, strict=True)]
 
 
 def _span(grid: Grid, target: Grid) -> float:

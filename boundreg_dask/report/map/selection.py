@@ -71,7 +71,13 @@ def _roads(rows: Rows) -> Measures:
 class Kind(NamedTuple):
     measure: Callable[[Rows], Measures]
     share: float  # of MAX_LINES that are drawn
-    describe: Callable[[dict[str, Any]], str]  # a feature, from its numbers and its status
+    text: str  # about a feature, from its `fields`
+    numeric: tuple[str, ...] = ()
+
+    def fields(self, rows: Rows) -> dict[str, Any]:
+        statuses = rows["status"].to_pylist() if "{status}" in self.text else []
+        own = {name: numbers(rows, name) for name in self.numeric}
+        return own | ({"status": [status.capitalize() for status in statuses]} if statuses else {})
 
     @property
     def most(self) -> int:
@@ -79,11 +85,11 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "lines": Kind(_lines, 1, "Line of {length:,.0f} m, confidence {confidence:.2f}".format_map),
-    "gaps": Kind(_gaps, 0.2, "Gap of {length:,.0f} m, bridged".format_map),
-    "nodes": Kind(_nodes, 0.2, "Crossing that may be a flyover".format_map),
-    "regions": Kind(_regions, 0.4, "Region of {area:,.0f} m², confidence {confidence:.2f}".format_map),
-    "roads": Kind(_roads, 1, lambda row: f"{row['status'].capitalize()} road, support {row['support']:.2f}"),
+    "lines": Kind(_lines, 1, "Line of {length:,.0f} m, confidence {confidence:.2f}", ("length", "confidence")),
+    "gaps": Kind(_gaps, 0.2, "Gap of {length:,.0f} m, bridged", ("length",)),
+    "nodes": Kind(_nodes, 0.4, "Crossing that may be a flyover"),
+    "regions": Kind(_regions, 0.4, "Region of {area:,.0f} m², confidence {confidence:.2f}", ("area", "confidence")),
+    "roads": Kind(_roads, 1, "{status} road, support {support:.2f}", ("support",)),
 }
 
 

@@ -21,7 +21,8 @@ function belongs(feature, {field, value}) {
 
 const SHAPES = {
   regions: (feature, color) => L.polygon(feature.paths, {color, weight: 2, fillOpacity: 0.06}),
-  lines: (feature, color) => L.polyline(feature.paths, {color, weight: 2}),
+  // The first release did not say where on a line its gaps are.
+  lines: (feature, color) => L.polyline(feature.paths, {color, weight: 2, dashArray: !data.layers.gaps && valueOf(feature, "bridged") ? "8 5" : null}),
   roads: (feature, color) => L.polyline(feature.paths, {color, weight: 2}),
   gaps: feature => L.polyline(feature.paths, {color: "#fff", weight: 4, dashArray: "4 4", lineCap: "butt"}),
   nodes: feature => L.circleMarker(feature.paths[0][0], {radius: 3, color: "#000", weight: 1, fillOpacity: 1,

@@ -112,7 +112,7 @@ function visit(index) {
   if (!data.places.length) return;
   placeButtons[current]?.removeAttribute("aria-current");
   current = (index + data.places.length) % data.places.length;
-  const {x, y, text, layer, row} = data.places[current], half = data.side / 2;
+  const {x, y, text, layer, row} = data.places[current], half = data.sight / 2;
   map.fitBounds(boundsOf([x - half, y - half, x + half, y + half]), {animate: false});
   inspect(at([x, y]), layers[layer]?.own[row]);
   byId("place").replaceChildren(element("b", {}, `${count(current + 1)} of ${count(data.places.length)}`), ` ${text}`);
