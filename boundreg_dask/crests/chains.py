@@ -81,16 +81,18 @@ def pruned_chains(skeleton: np.ndarray, spur: int, speck: int) -> Chains:
     """The chains, less dead ends shorter than `spur` and whole pieces shorter than `speck` pixels."""
     framed = np.pad(skeleton, 1)
     pixels, links = np.flatnonzero(framed), np.zeros(framed.size, np.uint8)
+    chains = _chains_among(framed, pixels, links)
     for _ in range(PRUNING_ROUNDS):
-        chains = _chains_among(framed, pixels, links)
         nodes, pairs = chains.nodes()
         degrees = np.bincount(pairs.ravel(), minlength=len(nodes))
         dead_end = (degrees[pairs].min(axis=1) == 1) & (degrees[pairs].max(axis=1) > 2)
         framed[tuple(chains.select(dead_end & (chains.lengths < spur)).pixels.T + 1)] = False
         framed[tuple(nodes[degrees > 2].T + 1)] = True
         framed = thin(framed, 1)
-        pixels = pixels.compress(framed.take(pixels))
-    chains = _chains_among(framed, pixels, links)
+        if (left := framed.take(pixels)).all():  # further rounds would change nothing either
+            break
+        pixels = pixels.compress(left)
+        chains = _chains_among(framed, pixels, links)
     nodes, pairs = chains.nodes()
     piece = groups(pairs, len(nodes))[pairs[:, 0]]
     return chains.select(np.bincount(piece, chains.lengths)[piece] >= speck)
@@ -128,7 +130,7 @@ def _walk(
     for pixel in pixels:
         pattern = 0
         for bit in range(8):
-            pattern |= (image[pixel + around[bit]] != 0) << bit
+            pattern |= (image[np.uint64(pixel + around[bit])] != 0) << bit
         links[pixel] = link_table[pattern]
         image[pixel] = 1 + (degree[links[pixel]] != 2)  # for now, 2 is a node
     count = length = 0
@@ -147,5 +149,6 @@ def _walk(
                         break
                 count += 1
                 starts[count] = length
-    image[pixels] = 1
+    for pixel in pixels:
+        image[pixel] = 1
     return count

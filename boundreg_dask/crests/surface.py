@@ -177,9 +177,11 @@ class Surface:
 def _doubled_at(plane: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     """A base pixel lies a quarter of the way from its own working pixel to a neighbour."""
     values = np.empty(len(pixels), np.float32)
-    for index, (row, column) in enumerate(pixels):
-        row, column = min(max(row, 0), 2 * plane.shape[0] - 5), min(max(column, 0), 2 * plane.shape[1] - 5)
-        y, x, other_y, other_x = row // 2 + 1, column // 2 + 1, row // 2 + row % 2 * 2, column // 2 + column % 2 * 2
+    bottom, right = 2 * plane.shape[0] - 5, 2 * plane.shape[1] - 5
+    for index in range(len(pixels)):
+        row, column = min(max(pixels[index, 0], 0), bottom), min(max(pixels[index, 1], 0), right)
+        y, x = np.uint64((row >> 1) + 1), np.uint64((column >> 1) + 1)
+        other_y, other_x = np.uint64((row >> 1) + (row & 1) * 2), np.uint64((column >> 1) + (column & 1) * 2)
         values[index] = (9 * plane[y, x] + 3 * (plane[y, other_x] + plane[other_y, x]) + plane[other_y, other_x]) / 16
     return values
 

@@ -63,14 +63,13 @@ def settle(
     def complete(end: End) -> bool:
         return seen[end.key] >= end.degree and end.key not in undecided
 
+    def ready(edge: Edge, end: End, index: int) -> bool:
+        return bool(end.node) or complete(end) or (outside(edge.points[index]) and end.key not in undecided)
+
     whole: list[Edge] = []
     rim: list[Edge] = []
     for edge in closed:
-        ends = (edge.start, edge.points[0]), (edge.end, edge.points[-1])
-        ready = last or all(
-            end.node or complete(end) or (outside(point) and end.key not in undecided) for end, point in ends
-        )
-        (whole if ready else rim).append(edge)
+        (whole if last or (ready(edge, edge.start, 0) and ready(edge, edge.end, -1)) else rim).append(edge)
     edges = [numbered(edge) for edge in finish(iter(whole))]
     rim = [numbered(edge, lambda end, point: complete(end) and not outside(point)) for edge in rim + unclosed]
     return Settled(edges, list(nodes.values()), rim)

@@ -125,11 +125,12 @@ def _fit_lines(
     cell: Cell, scores: Scores, blocks: Sequence[Window], paths: list[Traced], rules: _Rules, part: Part
 ) -> Tables:
     def pieces() -> Iterator[Edge]:
-        held = held_part(scores, score_window(Window.over(blocks), rules.settings))
+        window = score_window(Window.over(blocks), rules.settings)
+        held, near = held_part(scores, window), Traced.joined([one.within(window.scale(2)) for one in paths])
         for block in blocks:
             around = score_window(block, rules.settings).scale(2)
             # With the paths around it, so that neighbours fit their curves to the same pixels.
-            traced = Traced.joined([one.within(around) for one in paths]) if rules.tracer else None
+            traced = near.within(around) if rules.tracer else None
             yield from block_edges(held, block, rules.settings, rules.base, rules.limit, _allowed(part, block), traced)
 
     return cell_result(rules.files, cell, partial(_settled, pieces(), cell, rules, part))
@@ -137,7 +138,7 @@ def _fit_lines(
 
 def _join_lines(cell: Cell, below: list[Tables], rules: _Rules, part: Part) -> Tables:
     pieces = (edge for one in below for edge in edges_of(one["rim"]))
-    return cell_result(rules.files, cell, partial(_settled, pieces, cell, rules, part), below)
+    return cell_result(rules.files, cell, partial(_settled, pieces, cell, rules, part))
 
 
 def _settled(pieces: Iterable[Edge], cell: Cell, rules: _Rules, part: Part) -> Tables:

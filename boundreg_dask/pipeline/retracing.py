@@ -22,10 +22,9 @@ from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.pipeline.lines import TraceOptions, streamed_tables
 from boundreg_dask.pipeline.part import Part
 from boundreg_dask.pipeline.raster_scores import raster_scores
-from boundreg_dask.pipeline.scene import shown_window
 from boundreg_dask.pipeline.scene_scores import SceneScores
 from boundreg_dask.pipeline.shard_files import scratch_folder
-from boundreg_dask.report.run_report import summary_of, with_other_lines
+from boundreg_dask.report.run_report import redrawn_report
 from boundreg_dask.results.output_folder import PARTS, RESULTS, present
 from boundreg_dask.results.records import is_only_result, is_result, record_of
 from boundreg_dask.results.results import Result, find_results
@@ -92,11 +91,10 @@ def trace_results(
     with scratch_folder(workers, *places) as scratch:  # a cluster may not see the folder of the file
         tables = streamed_tables(graph, scene, options, scratch, workers)
         if replaces_own and "report.html" in result.files:
-            report, shown = result.folder / "report.html", shown_window(part.area, base.coarsened(2, 2))
+            report = result.folder / "report.html"
             with drafting(report) as page, drafting(path) as draft:  # neither gets its name unless both are whole
                 export_network(UPath(draft), tables, base.crs, crs, record)
-                summary = summary_of(UPath(draft))
-                page.write_bytes(with_other_lines(report.read_bytes(), summary, base, shown, lines.threshold))
+                page.write_bytes(redrawn_report(result, record, {"lines.gpkg": UPath(draft)}))
             remove_journals(path)
         else:
             export_network(path, tables, base.crs, crs, record)

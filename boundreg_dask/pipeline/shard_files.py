@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import math
 import os
 import tempfile
 import uuid
@@ -22,11 +21,10 @@ from boundreg_dask.network.network_exports import layers_among
 from boundreg_dask.parallel.graph import RETRIES, Graph
 from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.pipeline.shards import Cell
-from boundreg_dask.report.run_report import MAX_LINES, LineSummary
 from boundreg_dask.storage.paths import DRAFT_PREFIX, is_local, remove, write_whole
 from boundreg_dask.storage.retrying import retried
 from boundreg_dask.storage.stores import DamagedStore
-from boundreg_dask.vectors.geopackage import GEOMETRY_TYPES, Tables, joined, write_geopackage
+from boundreg_dask.vectors.geopackage import GEOMETRY_TYPES, Tables, write_geopackage
 from boundreg_dask.vectors.geoparquet import write_geoparquet
 
 
@@ -79,40 +77,29 @@ class ShardFiles:
     as_parts: bool  # GeoParquet, and not a GeoPackage
     crs: str | None
     record: dict[str, Any]
-    shard_count: int
+    shard_count: int = 0
 
-    def result(self, cell: Cell, make: Callable[[], Tables], below: Sequence[Tables] = ()) -> Tables:
+    def result(self, cell: Cell, make: Callable[[], Tables]) -> Tables:
         if not self.as_parts and cell.number == 0 and cell.last:
             return make()  # the only cell's layers go straight to the GeoPackage
         path = self.folder / f"{cell.name}.npz"
         tables = saved_tables(path)
         if tables is None or not all(self._part(layer, cell).exists() for layer in tables["parts"]["layer"]):
             tables = make()
-            tables = self._write_parts(cell, tables, below) if self.as_parts else tables | _parts([])
+            tables = self._write_parts(cell, tables) if self.as_parts else tables | _parts([])
             save_tables(path, tables)
         return {name: table for name, table in tables.items() if name not in GEOMETRY_TYPES}
 
     def _part(self, layer: str, cell: Cell) -> UPath:
         return self.results / f"{layer}.parquet" / f"{cell.name}.parquet"
 
-    def _write_parts(self, cell: Cell, tables: Tables, below: Sequence[Tables]) -> Tables:
+    def _write_parts(self, cell: Cell, tables: Tables) -> Tables:
         """The last cell writes its parts even if they are empty, so that every layer has one."""
         layers = [name for name in tables if name in GEOMETRY_TYPES and (cell.last or len(tables[name]["geometry"]))]
         for layer in layers:
             write_geoparquet(self._part(layer, cell), layer, tables[layer], self.crs, self.record)
         rim = {name: table for name, table in tables.items() if name not in GEOMETRY_TYPES}
-        return rim | _parts(layers) | (self._for_the_report(tables, below) if "lines" in tables else {})
-
-    def _for_the_report(self, tables: Tables, below: Sequence[Tables]) -> Tables:
-        """The totals of the lines so far, and each cell's share of those that are drawn."""
-        lengths = tables["lines"]["length"]
-        longest = np.argsort(-lengths, kind="stable")[: math.ceil(MAX_LINES / max(self.shard_count, 1))]
-        own = {"geometry": tables["lines"]["geometry"][longest], "length": lengths[longest]}
-        totals = {"count": np.array([len(lengths)]), "length": np.array([lengths.sum()])}
-        return {
-            "longest": joined([*(one["longest"] for one in below), own]),
-            "totals": joined([*(one["totals"] for one in below), totals]),
-        }
+        return rim | _parts(layers)
 
     def layers(self, cells: Sequence[Cell], last: Tables) -> Iterator[Tables]:
         """Those of one cell at a time."""
@@ -144,25 +131,17 @@ def streamed(
 ) -> Iterator[Tables]:
     """Run the tasks that `add` makes. The cells' layers wait in `scratch` until they are asked for."""
     workers.check([scratch] if is_local(scratch) else [])
-    files = ShardFiles(scratch, scratch, False, None, {}, 0)
+    files = ShardFiles(scratch, scratch, False, None, {})
     tasks = add(files)
     graph.counted += [task.key for task in tasks.values()]
     (last,) = workers.compute(graph, list(tasks.values())[-1:], "tracing", RETRIES)
     return files.layers(list(tasks), last)
 
 
-def summary_of_parts(last: Tables) -> LineSummary:
-    totals, drawn = last["totals"], last["longest"]
-    longest = drawn["geometry"][np.argsort(-drawn["length"], kind="stable")[:MAX_LINES]]
-    return LineSummary(int(totals["count"].sum()), float(totals["length"].sum()), longest, "lines.parquet")
-
-
 def _parts(layers: list[str]) -> Tables:
     return {"parts": {"layer": np.array(layers, str)}}
 
 
-def cell_result(
-    files: ShardFiles | None, cell: Cell, make: Callable[[], Tables], below: Sequence[Tables] = ()
-) -> Tables:
+def cell_result(files: ShardFiles | None, cell: Cell, make: Callable[[], Tables]) -> Tables:
     """With no files, the layers stay in the task's result."""
-    return files.result(cell, make, below) if files else make()
+    return files.result(cell, make) if files else make()

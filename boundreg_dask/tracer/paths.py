@@ -90,7 +90,8 @@ def _rivals(links: Chains) -> np.ndarray:
     """Links that leave one end, or that run side by side."""
     first, middle, last = (links.pixels[at] for at in (links.ends[:, 0], links.ends.sum(axis=1) // 2, links.ends[:, 1]))
     same_end = KDTree(first).query_pairs(0.5, output_type="ndarray")
-    close = KDTree(middle).sparse_distance_matrix(KDTree(links.pixels[::2]), _BESIDE, output_type="ndarray")
+    along = KDTree(links.pixels[::2], balanced_tree=False, compact_nodes=False)
+    close = KDTree(middle).sparse_distance_matrix(along, _BESIDE, output_type="ndarray")
     one, other = close["i"], np.searchsorted(links.starts, 2 * close["j"], side="right") - 1
     headings = unit_vectors(last - first)
     # Two links that meet head on at a crossroads are close too, but neither's middle lies between the other's ends.
