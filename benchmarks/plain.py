@@ -42,7 +42,7 @@ def booster_of(forest, features):
 
 
 def predict(stack, pixels, stencil, table, forest):
-    planes = np.moveaxis(stack.groups, -1, 1).reshape(-1, *stack.shape)
+    planes = np.moveaxis(stack.groups, -1, 0)
     booster, prediction = booster_of(forest, len(table)), np.zeros(pixels.chosen.shape, np.float32)
     chosen = np.argwhere(pixels.chosen)
     for first in range(0, len(chosen), BATCH):
@@ -53,7 +53,7 @@ def predict(stack, pixels, stencil, table, forest):
     return prediction
 
 
-def blur(plane, taps, margin, blurred):
+def blur(plane, taps, margin, _line, blurred):
     sigma = np.sqrt(-0.5 / np.log(taps[1] / taps[0]))
     whole = skimage.filters.gaussian(plane, sigma, truncate=(len(taps) - 1) / sigma, preserve_range=True)
     blurred[...] = whole[margin : margin + blurred.shape[0], margin : margin + blurred.shape[1]]

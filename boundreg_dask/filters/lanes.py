@@ -20,9 +20,9 @@ LANES, SHORT = 64, 16
 
 
 def roomy(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
-    """Zeros that begin at a line of the cache, and have room for a run beyond their end."""
+    """An empty array that begins at a line of the cache, and has room for a run beyond its end."""
     size, itemsize = math.prod(shape), np.dtype(dtype).itemsize
-    room = np.zeros(size + 2 * LANES, dtype)
+    room = np.empty(size + 2 * LANES, dtype)
     return room[-room.ctypes.data % 64 // itemsize :][:size].reshape(shape)
 
 

@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 
+from boundreg_dask.filters.lanes import LANES, load, roomy, roomy_copy, store
 from boundreg_dask.jit import compiled
 
 
@@ -30,30 +31,29 @@ def blur(plane: np.ndarray, sigma: float, margin: int | None = None) -> np.ndarr
     margin = radius(sigma) if margin is None else margin
     if margin < radius(sigma):
         raise ValueError(f"a blur of sigma {sigma} needs a margin of {radius(sigma)}")
-    blurred = np.empty(trim(plane, margin).shape, np.float32)
-    _blur(np.ascontiguousarray(plane, np.float32), _half_gaussian(sigma), margin, blurred)
+    blurred = roomy(trim(plane, margin).shape)
+    held = np.ascontiguousarray(plane, np.float32) if plane.shape[1] >= LANES else roomy_copy(plane)
+    _blur(held, _half_gaussian(sigma), margin, roomy((plane.shape[1] + LANES,)), blurred)
     return blurred
 
 
 @compiled
-def _blur(plane: np.ndarray, taps: np.ndarray, margin: int, blurred: np.ndarray) -> None:
-    height, width = blurred.shape
-    line = np.empty(plane.shape[1], np.float32)
+def _blur(plane: np.ndarray, taps: np.ndarray, margin: int, line: np.ndarray, blurred: np.ndarray) -> None:
+    """A row's last run is read flush with the plane's edge. It spills into the next row, which is written after it."""
+    (height, width), pitch = blurred.shape, plane.shape[1]
     for y in range(height):
-        centre, tap = plane[y + margin], taps[0]
-        for x in range(len(line)):
-            line[x] = centre[x] * tap
-        for step in range(1, len(taps)):
-            above, below, tap = plane[y + margin - step], plane[y + margin + step], taps[step]
-            for x in range(len(line)):
-                line[x] += (above[x] + below[x]) * tap
-        row, centre, tap = blurred[y], line[margin:], taps[0]
-        for x in range(width):
-            row[x] = centre[x] * tap
-        for step in range(1, len(taps)):
-            before, after, tap = line[margin - step :], line[margin + step :], taps[step]
-            for x in range(width):
-                row[x] += (before[x] + after[x]) * tap
+        for start in range(margin - len(taps) + 1, pitch - margin + len(taps) - 1, LANES):
+            x = max(min(start, pitch - LANES), 0)
+            at = (y + margin) * pitch + x
+            total = load(plane, at) * taps[0]
+            for step in range(1, len(taps)):
+                total += (load(plane, at - step * pitch) + load(plane, at + step * pitch)) * taps[step]
+            store(line, x, total)
+        for x in range(0, width, LANES):
+            total = load(line, x + margin) * taps[0]
+            for step in range(1, len(taps)):
+                total += (load(line, x + margin - step) + load(line, x + margin + step)) * taps[step]
+            store(blurred, y * width + x, total)
 
 
 def to_bytes(plane: np.ndarray, low: float, high: float) -> np.ndarray:

@@ -18,11 +18,11 @@ _ROW = 2**24 - 1
 
 
 class PlaneStack:
-    """Byte planes interleaved in groups of 16, so that one load reads a whole group at a stencil point."""
+    """Byte planes interleaved in groups of 16, so that one load reads one or two whole groups at a stencil point."""
 
     def __init__(self, count: int, shape: tuple[int, int]) -> None:
         self.count, self.shape = count, shape
-        self.groups = np.zeros((-(-count // GROUP), *shape, GROUP), np.uint8)
+        self.groups = np.zeros((*shape, -(-count // GROUP) * GROUP), np.uint8)
 
     def put(self, first: int, planes: Sequence[np.ndarray], top: int = 0, left: int = 0) -> None:
         """Write planes number `first` and on, with their corner at (top, left)."""
@@ -71,8 +71,7 @@ def predict(stack: PlaneStack, pixels: Pixels, stencil: np.ndarray, table: np.nd
     trees = forest.packed(feature_rows[features] * LANES)
     sums = np.empty(len(places), np.int32)
     # The rows that the stencil will soon reach are fetched early, since no processor would foresee them.
-    groups, rows = np.ogrid[: len(stack.groups), : pixels.spacing]
-    ahead = (groups * stack.groups.strides[0] + (np.abs(stencil).max() + rows) * stack.groups.strides[1]).ravel()
+    ahead = (np.abs(stencil).max() + np.arange(pixels.spacing)) * stack.groups.strides[0]
     scorer = tree_scorer(forest.depth)
     scorer(stack.groups.ctypes.data, places, poses, offsets, pairs, scratch, trees, sums, ahead)
     prediction = np.zeros(pixels.chosen.shape, np.float32)
@@ -81,7 +80,7 @@ def predict(stack: PlaneStack, pixels: Pixels, stencil: np.ndarray, table: np.nd
 
 
 def _visits(stack: PlaneStack, pixels: Pixels, stencil: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Indices in the window; then places in the stack and poses, both padded to whole vectors."""
+    """Indices in the window; then byte offsets in the stack and poses, both padded to whole vectors."""
     chosen, poses, top, left, spacing = pixels
     reach, (height, width) = int(np.abs(stencil).max()), (spacing * (length - 1) + 1 for length in chosen.shape)
     if min(top, left, stack.shape[0] - top - height, stack.shape[1] - left - width) < reach or spacing < 1:
@@ -89,10 +88,10 @@ def _visits(stack: PlaneStack, pixels: Pixels, stencil: np.ndarray) -> tuple[np.
     if poses.shape != chosen.shape or poses.dtype != np.uint8 or poses.max(initial=0) >= stencil.shape[1]:
         raise ValueError("the poses do not match the window or the stencil")
     count = int(np.count_nonzero(chosen))
-    padded, corner = -(-count // LANES) * LANES, top * stack.shape[1] + left
+    padded, corner = -(-count // LANES) * LANES, int(np.dot((top, left), stack.groups.strides[:2]))
     indices, places, turns = np.empty(count, np.uint32), np.full(padded, corner, np.int64), np.zeros(padded, np.uint8)
     chosen, poses = np.ascontiguousarray(chosen, bool), np.ascontiguousarray(poses)
-    _list_chosen(chosen, poses, corner, stack.shape[1], spacing, indices, places, turns)
+    _list_chosen(chosen, poses, corner, *stack.groups.strides[:2], spacing, indices, places, turns)
     return indices, places, turns
 
 
@@ -103,10 +102,14 @@ def _layout(
     plane, points, operations = np.split(table.astype(np.int64), [1, 1 + table.shape[1] // 2], axis=1)
     if table.min() < 0 or plane.max() >= stack.count or points.max() >= len(stencil):
         raise ValueError("a feature names a plane or a point that does not exist")
-    probes, probe_of = np.unique(plane // GROUP * len(stencil) + points, return_inverse=True)
-    group, point = np.divmod(probes, len(stencil))
-    offsets = stencil[point] @ np.array(stack.groups.strides[1:3]) + group[:, None] * stack.groups.strides[0]
-    rows, pairs = probe_of * GROUP + plane % GROUP, np.empty((0, 3), np.int64)
+    probes, probe_of = np.unique(plane // (2 * GROUP) * len(stencil) + points, return_inverse=True)
+    (couple, point), within, sizes = np.divmod(probes, len(stencil)), plane % (2 * GROUP), np.ones_like(probes)
+    sizes[probe_of[within[:, 0] >= GROUP]] = 2
+    offsets = np.column_stack(
+        [stencil[point] @ np.array(stack.groups.strides[:2]) + 2 * GROUP * couple[:, None], sizes]
+    )
+    gathered = GROUP * int(sizes.sum())
+    rows, pairs = GROUP * (np.cumsum(sizes) - sizes)[probe_of] + within, np.empty((0, 3), np.int64)
     while rows.shape[1] > 1:
         first, second = rows[:, ::2], rows[:, 1::2]
         operation, operations = np.split(operations, [first.shape[1]], axis=1)
@@ -114,9 +117,9 @@ def _layout(
         # Features share the steps that they have in common. Sorting by operation keeps the branches predictable.
         steps, step_of = np.unique((operation << 48 | first << 24 | second)[needed], return_inverse=True)
         rows = first.copy()
-        rows[needed] = len(probes) * GROUP + len(pairs) + step_of
+        rows[needed] = gathered + len(pairs) + step_of
         pairs = np.vstack([pairs, np.column_stack([steps >> 24 & _ROW, steps & _ROW, steps >> 48]) * [LANES, LANES, 1]])
-    words = 2 * LANES + (len(probes) * GROUP + len(pairs)) * LANES // 8
+    words = 2 * LANES + (gathered + len(pairs)) * LANES // 8
     spare = np.empty(words + LANES // 8, np.int64)
     aligned = -spare.ctypes.data % LANES // 8
     return np.ascontiguousarray(offsets), np.ascontiguousarray(pairs), rows[:, 0], spare[aligned : aligned + words]
@@ -135,9 +138,9 @@ def _interleave(planes: np.ndarray, first: int, top: int, left: int, words: np.n
                 kept ^= np.uint64(255) << shift
                 for x in range(width):
                     line[x] |= np.uint64(source[x]) << shift
-            target = words[word // 2, top + y].reshape(-1)[2 * left + word % 2 :]
+            target = words[top + y, left:, word]
             for x in range(width):
-                target[2 * x] = target[2 * x] & kept | line[x]
+                target[x] = target[x] & kept | line[x]
 
 
 @compiled
@@ -145,7 +148,8 @@ def _list_chosen(
     chosen: np.ndarray,
     poses: np.ndarray,
     corner: int,
-    stride: int,
+    down: int,
+    east: int,
     spacing: int,
     indices: np.ndarray,
     places: np.ndarray,
@@ -158,8 +162,8 @@ def _list_chosen(
             wanted, turn = chosen[y][strip : strip + across], poses[y][strip:]
             for x in range(len(wanted)):
                 if wanted[x]:
-                    indices[count], places[count] = y * width + strip + x, corner + spacing * (y * stride + strip + x)
-                    turns[count] = turn[x]
+                    indices[count], turns[count] = y * width + strip + x, turn[x]
+                    places[count] = corner + spacing * (y * down + (strip + x) * east)
                     count += np.uint64(1)
 
 

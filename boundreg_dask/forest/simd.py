@@ -18,8 +18,7 @@ from boundreg_dask.jit import compiled
 intrinsic: Any = numba.extending.intrinsic  # callers leave out the first argument, which mypy cannot know
 LANES, GROUP = 64, 16  # pixels at a time; planes that one load reads
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
-PIXEL, BYTES = ir.VectorType(I8, GROUP), ir.VectorType(I8, LANES)
-WORDS, SUMS = ir.VectorType(I16, LANES), ir.VectorType(I32, LANES)
+BYTES, WORDS, SUMS = (ir.VectorType(kind, LANES) for kind in (I8, I16, I32))
 
 
 def _load(builder: Any, address: Any, kind: Any, offset: int = 0) -> Any:
@@ -45,29 +44,37 @@ def _splat_byte(builder: Any, address: Any, offset: int) -> Any:
     return builder.bitcast(_splat(builder, _load(builder, address, I32, offset), LANES // 4), BYTES)
 
 
-@intrinsic
-def _gather(_: Any, pixels: Any, poses: Any, offsets: Any, rows: Any) -> Any:
-    """Read one group of planes at one stencil point for 64 pixels, and transpose it to one row per plane."""
+@intrinsic(prefer_literal=True)
+def _gather(_: Any, count: Any, pixels: Any, poses: Any, offsets: Any, rows: Any) -> Any:
+    """Read `count` groups of planes at one stencil point for 64 pixels, and transpose them to one row per plane."""
+    if not isinstance(count, numba.types.IntegerLiteral):
+        return None
+    size = GROUP * count.literal_value
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        pixels, poses, offsets, rows = arguments
+        _count, pixels, poses, offsets, rows = arguments
 
         def probe(lane: int) -> Any:
             offset = _load(builder, builder.add(offsets, _load(builder, poses, I64, lane * 8)), I64)
-            return _load(builder, builder.add(_load(builder, pixels, I64, lane * 8), offset), PIXEL)
+            return _load(builder, builder.add(_load(builder, pixels, I64, lane * 8), offset), ir.VectorType(I8, size))
 
         def two(lane: int) -> Any:
-            return _shuffle(builder, probe(lane), probe(lane + 16), range(32))
+            return _shuffle(builder, probe(lane), probe(lane + 16), range(2 * size))
 
-        vectors = [_shuffle(builder, two(lane), two(lane + 32), range(64)) for lane in range(16)]
+        def by_group(low: Any, high: Any) -> list[Any]:
+            order = np.arange(4 * size).reshape(4, -1, GROUP).swapaxes(0, 1).reshape(-1, LANES)
+            return [_shuffle(builder, low, high, own) for own in order.tolist()]
+
         unpack = [[q * 16 + h * 8 + e // 2 + 64 * (e % 2) for q in range(4) for e in range(16)] for h in (0, 1)]
-        for _round in range(4):  # four rounds of byte unpacking transpose 16 x 16
-            vectors = [_shuffle(builder, vectors[k // 2], vectors[k // 2 + 8], unpack[k % 2]) for k in range(16)]
-        for plane, vector in enumerate(vectors):
-            _store(builder, vector, builder.add(rows, I64(LANES * plane)))
+        for group, read in enumerate(zip(*[by_group(two(lane), two(lane + 32)) for lane in range(16)], strict=True)):
+            vectors = list(read)
+            for _round in range(4):  # four rounds of byte unpacking transpose 16 x 16
+                vectors = [_shuffle(builder, vectors[k // 2], vectors[k // 2 + 8], unpack[k % 2]) for k in range(16)]
+            for plane, vector in enumerate(vectors, group * GROUP):
+                _store(builder, vector, builder.add(rows, I64(LANES * plane)))
         return context.get_dummy_value()
 
-    return numba.void(*[numba.int64] * 4), emit
+    return numba.void(count, *[numba.int64] * 4), emit
 
 
 @intrinsic
@@ -183,16 +190,22 @@ def _add_trees(_: Any, depth: Any, rows: Any, trees: Any, count: Any, sums: Any)
 def fill_rows(
     planes: int, places: np.ndarray, poses: np.ndarray, offsets: np.ndarray, pairs: np.ndarray, scratch: np.ndarray
 ) -> None:
-    """Make the feature rows of 64 pixels. The scratch space holds two tables of lanes, then the rows."""
+    """Make the feature rows of 64 pixels. The scratch space holds two tables of lanes, then the rows.
+
+    A probe has an offset for each pose and then its number of groups, 1 or 2.
+    """
     lanes = np.int64(scratch.ctypes.data)
     for lane in range(LANES):
-        scratch[lane] = planes + places[lane] * GROUP
+        scratch[lane] = planes + places[lane]
         scratch[LANES + lane] = np.int64(poses[lane]) * 8
-    rows = lanes + 2 * LANES * 8
+    rows = combined = lanes + 2 * LANES * 8
     for probe in range(len(offsets)):
         table = np.int64(offsets.ctypes.data) + probe * offsets.shape[1] * 8
-        _gather(lanes, lanes + LANES * 8, table, rows + probe * GROUP * LANES)
-    combined = rows + len(offsets) * GROUP * LANES
+        if offsets[probe, -1] == 2:
+            _gather(2, lanes, lanes + LANES * 8, table, combined)
+        else:
+            _gather(1, lanes, lanes + LANES * 8, table, combined)
+        combined += offsets[probe, -1] * GROUP * LANES
     for pair in range(len(pairs)):
         _combine(rows + pairs[pair, 0], rows + pairs[pair, 1], pairs[pair, 2], combined + pair * LANES)
 
@@ -216,7 +229,7 @@ def tree_scorer(depth: int) -> Callable[..., None]:
         for start in range(0, len(places), LANES):
             for place in places[start : start + LANES]:
                 for offset in ahead:
-                    _prefetch(planes + place * GROUP + offset)
+                    _prefetch(planes + place + offset)
             fill_rows(planes, places[start:], poses[start:], offsets, pairs, scratch)
             _add_trees(depth, rows, np.int64(trees.ctypes.data), len(trees), np.int64(sums.ctypes.data) + 4 * start)
 
