@@ -60,16 +60,6 @@ class Forest:
         return float((self.steps / 2 + 0.5).sum() * UNIT)
 
 
-def feature_worth(forest: Forest, count: int) -> np.ndarray:
-    """How far the splits on each of `count` features move the prediction, as if each split halved its samples."""
-    worth, values = np.zeros(count), forest.leaves * forest.steps[:, None].astype(float)
-    for level in reversed(range(forest.depth)):
-        left, right = values[:, ::2], values[:, 1::2]
-        np.add.at(worth, forest.features[:, 2**level : 2 ** (level + 1)], np.abs(left - right) / 2 ** (level / 2))
-        values = (left + right) / 2
-    return worth
-
-
 def chain_forests(forests: Sequence[Forest], first_features: Sequence[int]) -> Forest:
     """One forest that sums several, each of whose features are numbered from its own first."""
     features = np.vstack(

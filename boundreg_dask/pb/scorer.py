@@ -91,7 +91,7 @@ class Pb:
 
     @property
     def nanoseconds(self) -> float:
-        return 90 * len(self.cues.windows)
+        return 55 * len(self.cues.windows)
 
     def parts(self) -> dict[str, Any]:
         return self.cues.parts() | self.classifier.parts()

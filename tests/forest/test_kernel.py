@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from boundreg_dask.autocontext.feature_drawing import draw_features
 from boundreg_dask.filters.stencil import POSES, STENCILS, turned
 from boundreg_dask.forest.kernel import Pixels, PlaneStack, gather, predict
-from boundreg_dask.forest.tables import Forest, compile_forest, feature_worth
+from boundreg_dask.forest.tables import Forest, compile_forest
 from tests.support.plain_forest import plain_features, plain_prediction
 
 
@@ -90,13 +90,6 @@ def test_most_summaries_are_the_same_for_a_line_seen_backwards_or_in_a_mirror():
         for turn in (0, 16, 32, 48)
     ]
     assert (np.ptp(ways, axis=0).max(axis=0) <= 1).mean() > 0.6  # halves round up, so an order can matter by 1
-
-
-def test_the_features_that_make_the_target_are_worth_most():
-    matrix = np.random.default_rng(0).integers(256, size=(4000, 30), dtype=np.uint8)
-    target = matrix[:, 7] / 255 + (matrix[:, 21] > 100) * 0.3
-    booster = lightgbm.train({"max_depth": 3, "verbosity": -1, "num_threads": 1}, lightgbm.Dataset(matrix, target), 20)
-    assert np.argsort(-feature_worth(compile_forest(booster.dump_model(), 3), 30))[:2].tolist() == [7, 21]
 
 
 def test_a_constant_target_compiles_to_its_value():
