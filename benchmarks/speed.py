@@ -3,7 +3,8 @@
     python -m benchmarks.speed TILES SCRATCH [--features roads,trace] [--scenes small,large] [--ways command,api]
 
 TILES is a folder of 1,500 x 1,500 tiles at 1 m. All of it takes hours, most of them for the plain baseline and the
-models of photographs on the large scene.
+models of photographs on the large scene. What a feature starts from is made once, and kept in SCRATCH; another
+model of widths can be put there as widths.boundreg.
 """
 
 import shutil
@@ -18,7 +19,9 @@ from benchmarks.measuring import COMMAND, ONE_CORE, measure
 from benchmarks.scenes import tiled_geotiff
 
 MODELS = ("roads", "roads-accurate", "fields", "boundaries", "pb")
-FEATURES = (*MODELS, "widths", "trace", "evaluate", "apls", "train", "ingest", "info", "help")
+RUNS = (*MODELS, "widths")
+FROM_RESULTS = ("trace", "trace-raster", "regions", "update", "evaluate", "apls")
+FEATURES = (*RUNS, *FROM_RESULTS, "train", "adapt", "ingest", "info", "help")
 WAYS = ("cold", "command", "api", "plain")  # `cold` is the command with nothing compiled yet
 SCENES = {"small": 1, "tile": 2.25, "folder": None, "large": 225}  # megapixels
 QUIET = "workers=1, progress=False"
@@ -58,34 +61,38 @@ class Bench:
     def calls(self, feature, scene):
         """The command's arguments, and the same job in Python."""
         image, out = str(self.scene(scene)), str(self.out)
-        if feature in MODELS or feature == "widths":
+        if feature in RUNS:
             model = feature if feature in MODELS else str(self.widths_model())
-            return [
-                "run",
-                image,
-                "-m",
-                model,
-                "-o",
-                out,
-            ], f"b.load({model!r}).set_params({QUIET}).run({image!r}, {out!r})"
-        if feature == "trace":
-            results, file = str(self.results(scene)), f"{out}/lines.gpkg"
-            scores = f"xarray.open_zarr({results + '/scores.zarr'!r})"
-            script = f"import xarray; b.load().set_params({QUIET}).trace({scores}).to_file({file!r})"
-            return ["trace", results, "-o", file], script
-        if feature in ("evaluate", "apls"):
-            pair, metric = (
-                (str(self.results(scene)), str(self.labels(scene))),
-                feature.replace("evaluate", "centerline"),
-            )
-            return ["evaluate", *pair, "--metric", metric], f"b.evaluate(*{pair!r}, metric={metric!r}, {QUIET})"
-        if feature == "train":
-            pair = image, str(self.labels(scene))
-            return ["train", *pair, "-o", f"{out}/m.boundreg"], f"b.CenterlineDetector({QUIET}).fit(*{pair!r})"
+            script = f"b.load({model!r}).set_params({QUIET}).run({image!r}, {out!r})"
+            return ["run", image, "-m", model, "-o", out], script
+        if feature in FROM_RESULTS:
+            return self.calls_on_results(feature, scene)
+        if feature in ("train", "adapt"):
+            pair, start = (image, str(self.labels(scene))), "roads" if feature == "adapt" else None
+            arguments = ["train", *pair, "-o", f"{out}/m.boundreg", *(["--from", start] if start else [])]
+            return arguments, f"b.CenterlineDetector({QUIET}).fit(*{pair!r}, start={start!r})"
         if feature == "ingest":
             store = f"{out}/image.zarr"
             return ["ingest", image, "-o", store], f"b.ingest({image!r}, {store!r}, workers=1)"
         return (["info", image], f"b.open_image({image!r})") if feature == "info" else (["--help"], "b.__version__")
+
+    def calls_on_results(self, feature, scene):
+        results, file = str(self.results(scene, "fields" if feature == "regions" else "roads")), f"{self.out}/new.gpkg"
+        if feature == "regions":
+            script = "from boundreg_dask.pipeline.region_tracing import trace_regions as trace"
+            return ["trace", results, "--regions", "-o", file], f"{script}; trace({results!r}, {file!r}, {QUIET})"
+        tracing = f"b.load().set_params({QUIET}).trace"
+        if feature == "trace":
+            scores = f"xarray.open_zarr({results + '/scores.zarr'!r})"
+            return ["trace", results, "-o", file], f"import xarray; {tracing}({scores}).to_file({file!r})"
+        if feature == "trace-raster":
+            raster = f"{results}/score.tif"
+            return ["trace", raster, "-o", file], f"{tracing}({raster!r}).to_file({file!r})"
+        pair = results, str(self.labels(scene))
+        if feature == "update":
+            return ["update", *pair, "-o", file], f"b.update(*{pair!r}, {file!r}, {QUIET})"
+        metric = feature.replace("evaluate", "centerline")
+        return ["evaluate", *pair, "--metric", metric], f"b.evaluate(*{pair!r}, metric={metric!r}, {QUIET})"
 
     def time(self, feature, scene, way):
         arguments, script = self.calls(feature, scene)
@@ -100,7 +107,7 @@ class Bench:
 
 
 def applies(feature, scene, way):
-    several_in = scene == "folder" and feature not in (*MODELS, "widths")
+    several_in = scene == "folder" and feature not in RUNS
     return not several_in and (way != "plain" or feature in MODELS[:2]) and (feature != "help" or scene == "small")
 
 
@@ -110,14 +117,14 @@ def applies(feature, scene, way):
 @click.option("--features", default=",".join(FEATURES), show_default=True)
 @click.option("--scenes", default=",".join(SCENES), show_default=True)
 @click.option("--ways", default=",".join(WAYS), show_default=True)
-def main(tiles, scratch, features, scenes, ways):
+@click.option("--unet", type=float, help="The U-Net's megapixels a second.  [default: measured now]")
+def main(tiles, scratch, features, scenes, ways, unet):
     scratch.mkdir(parents=True, exist_ok=True)
     bench, sizes = Bench(tiles, scratch), SCENES | {"folder": 2.25 * len(list(tiles.iterdir()))}
-    baseline = float(subprocess.check_output([*ONE_CORE, sys.executable, "-m", "benchmarks.unet"]))
+    baseline = unet or float(subprocess.check_output([*ONE_CORE, sys.executable, "-m", "benchmarks.unet"]))
     print(f"U-Net: {baseline:.2f} Mpx/s\nfeature         scene   way      seconds  x U-Net     MB")
     for feature in features.split(","):
-        if feature != "train":
-            bench.time(feature, "small", "command")  # warms the cache of compiled code
+        bench.time(feature, "small", "command")  # warms the cache of compiled code
         for scene in scenes.split(","):
             for way in (way for way in ways.split(",") if applies(feature, scene, way)):
                 timed = bench.time(feature, scene, way)
