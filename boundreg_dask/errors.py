@@ -1,8 +1,11 @@
-"""The one error that users are meant to see, its wording in Python, and the scrubbing of secrets from text."""
+"""The one error that users are meant to see, how errors and notes read in Python, and the scrubbing of secrets."""
 
+import logging
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from functools import wraps
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
@@ -17,6 +20,7 @@ _FLAG = (
     r"(?: (?P<number>\d+(?:[.,]\d+)*\b)|(?:(?<=--metric)|(?<=--preset)|(?<=--alpha)) (?P<choice>(?!is )\w+))?)"
 )
 _FILE_NAME = r"/[^/.,;:]*\.\w"
+_ENDS_IN_FILE_NAME = re.compile(r"\.[a-z]\w*( and \d+ more)?$", re.IGNORECASE)
 _PHRASES = {
     "--task boundaries": "BoundaryDetector",
     "--layer multipolygons": 'layer="multipolygons"',
@@ -26,6 +30,7 @@ _PHRASES = {
     "--overwrite": "overwrite=True",
     "--mosaic": "mosaic=True",
 }
+_callers_texts: ContextVar[frozenset[str]] = ContextVar("texts", default=frozenset())
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -65,13 +70,38 @@ def with_keywords(call: Callable[Arguments, Result]) -> Callable[Arguments, Resu
 
     @wraps(call)
     def worded(*positional: Arguments.args, **named: Arguments.kwargs) -> Result:
-        try:
-            return call(*positional, **named)
-        except InputError as error:
-            error.args = (_in_keywords(str(error), set(_own_texts([positional, named]))),)
-            raise
+        return call_with_keywords([positional, named], call, *positional, **named)
 
     return worded
+
+
+def call_with_keywords(own: object, call: Callable[..., Result], /, *positional: Any, **named: Any) -> Result:
+    """The same for a task of a lazy result, which runs after its public call. `own` holds the caller's texts."""
+    reset = _callers_texts.set(_callers_texts.get().union(_own_texts(own)))
+    try:
+        return call(*positional, **named)
+    except InputError as error:
+        error.args = (_in_keywords(str(error), _callers_texts.get()),)
+        raise
+    finally:
+        _callers_texts.reset(reset)
+
+
+def _worded_record(*positional: Any, **named: Any) -> logging.LogRecord:
+    """Our notes name keywords, in whichever thread or worker they arise. The command shows `with_flags` instead."""
+    record = _plain_record(*positional, **named)
+    if str(record.name).partition(".")[0] == __package__ and "--" in (message := record.getMessage()):
+        files = filter(_ENDS_IN_FILE_NAME.search, map(str, record.args or ()))
+        record.with_flags = message
+        record.msg, record.args = _in_keywords(message, _callers_texts.get().union(files)), ()
+    return record
+
+
+# A filter on the package's logger would not see the records of its modules' loggers.
+_plain_record = logging.getLogRecordFactory()
+logging.setLogRecordFactory(_worded_record)
+# rasterio says this at each opening of a PNG or JPEG. A mask needs no position, and a scene gets a note of ours.
+warnings.filterwarnings("ignore", ".*(no geotransform|equal to Affine.identity)", module=r"boundreg_dask\.|rasterio$")
 
 
 def _own_texts(value: Any) -> Iterator[str]:
@@ -85,7 +115,7 @@ def _own_texts(value: Any) -> Iterator[str]:
         yield from _own_texts(vars(value))
 
 
-def _in_keywords(message: str, own: set[str]) -> str:
+def _in_keywords(message: str, own: frozenset[str]) -> str:
     def reworded(match: re.Match[str]) -> str:
         if match["kept"]:
             return match[0]

@@ -4,7 +4,6 @@ import gc
 import logging
 import os
 import traceback
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -27,7 +26,7 @@ def importing() -> Iterator[None]:
 
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(redact(record.getMessage()), err=True)
+        click.echo(redact(getattr(record, "with_flags", record.getMessage())), err=True)
 
 
 class _BadInput(click.ClickException):
@@ -39,8 +38,6 @@ class Commands(click.Group):
         log, messages = logging.getLogger("boundreg_dask"), _Messages()
         log.setLevel(logging.INFO)
         log.addHandler(messages)
-        # The scene's own note says the same, with the remedy.
-        warnings.filterwarnings("ignore", message=".*(no geotransform|equal to Affine.identity).*")
         try:
             return super().invoke(context)
         except InputError as error:

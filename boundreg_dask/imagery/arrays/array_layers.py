@@ -90,6 +90,8 @@ class Layer:
 
 def layers_of(array: Any, name: str) -> list[Layer]:
     """A Dataset has a layer for each band, or one for them all."""
+    if array is None:
+        raise InputError("None was given in place of an image or labels. Name a file, or give an array.")
     if not isinstance(array, xarray.Dataset):
         return [_layer(array if isinstance(array, xarray.DataArray) else xarray.DataArray(array), name)]
     dataset = array.set_coords([key for key, variable in array.data_vars.items() if not variable.ndim])

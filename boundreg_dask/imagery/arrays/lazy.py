@@ -9,7 +9,7 @@ import numpy as np
 import xarray
 from dask.tokenize import tokenize
 
-from boundreg_dask.errors import InputError, redact, with_keywords
+from boundreg_dask.errors import InputError, call_with_keywords, redact, with_keywords
 from boundreg_dask.geometry.grid import stated_attribute
 from boundreg_dask.geometry.windows import Window
 from boundreg_dask.imagery.arrays.array_image import ArrayImage
@@ -68,10 +68,9 @@ def open_image(
         values, valid = _from_dask(source)
         shown = source.with_fill_as_data()
     else:
-        values = tiled_array(
-            partial(_values, source), whole, chunks, (len(source.bands),), source.dtype, f"image-{name}"
-        )
-        valid = tiled_array(shown.read_valid, whole, chunks, (), "bool", f"valid-{name}")
+        worded, bands = partial(call_with_keywords, source.name), (len(source.bands),)
+        values = tiled_array(partial(worded, _values, source), whole, chunks, bands, source.dtype, f"image-{name}")
+        valid = tiled_array(partial(worded, shown.read_valid), whole, chunks, (), "bool", f"valid-{name}")
     coordinates = {**grid_coordinates(source.grid), "band": list(source.bands), "valid": (("y", "x"), valid)}
     if "x" in coordinates:  # only a rotated grid needs them, and they are in the way of reprojecting
         del coordinates["row"], coordinates["column"]
