@@ -1,6 +1,7 @@
 """Planes and scores as lazy xarray."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,23 +11,28 @@ import dask.array
 import numpy as np
 import xarray
 from dask.tokenize import tokenize
+from dask.utils import funcname
 
-from boundreg_dask.errors import InputError
+from boundreg_dask.errors import InputError, call_with_keywords, redact
 from boundreg_dask.geometry.windows import Window
+from boundreg_dask.imagery.arrays.array_image import ArrayImage
 from boundreg_dask.imagery.arrays.lazy import tiled_array
 from boundreg_dask.imagery.base.base_image import BaseImage
 from boundreg_dask.imagery.base.radiometry import Levels, Normalisation, Radiometry
 from boundreg_dask.imagery.base.rescaling import BaseReader
 from boundreg_dask.imagery.source import Source
 from boundreg_dask.model.model import Model
+from boundreg_dask.model.model_file import digest
 from boundreg_dask.model.scale_zones import zone_margin, zoned_scores
 from boundreg_dask.model.tile_scores import score_tile, tile_input
+from boundreg_dask.parallel.naming import named_after, task_token
 from boundreg_dask.parallel.workers import job
 from boundreg_dask.pb.scorer import Pb
 from boundreg_dask.pipeline.scene import Scene, scene_for, tell
 from boundreg_dask.pipeline.scoring import stored_arrays
 from boundreg_dask.storage.score_store import FULL, MASKED
 from boundreg_dask.storage.stores import grid_coordinates
+from boundreg_dask.version import code_version
 
 SIDE = 1024  # working pixels
 FOOTPRINTS = "boundreg_footprints"
@@ -47,7 +53,8 @@ def lazy_scores(model: Model, source: Source, tile_size: int | None, stages: boo
     # xarray keeps an encoding through a selection, and drops it when the values change.
     dataset["score"].encoding[FOOTPRINTS] = scene.footprints
     image = {"grid": scene.grid.to_json(), "scale": list(scene.scale)}
-    return dataset.assign_attrs(boundreg={"image": image, "model": {"resolution": about.resolution}})
+    dataset["score"].attrs["comment"] = comment = _grid_comment(scene)
+    return dataset.assign_attrs(comment=comment, boundreg={"image": image, "model": {"resolution": about.resolution}})
 
 
 def lazy_features(model: Model, source: Source, tile_size: int | None, stretch: bool) -> xarray.DataArray:
@@ -71,12 +78,18 @@ def _lazy_layers(
     layers = _tiles(partial(_layers, method=method), model, scene, tile_size, stretch, math.prod(shape), dtype)
     coordinates = {**grid_coordinates(scene.working), **axes}
     lazy = xarray.DataArray(layers.reshape(*shape, *layers.shape[1:]), coordinates, (*axes, "y", "x"))
+    lazy.attrs["comment"] = _grid_comment(scene)
     lazy.encoding["grid_mapping"] = "spatial_ref"
     return lazy
 
 
+def _grid_comment(scene: Scene) -> str:
+    own, given = (max(grid.pixel_metres()) for grid in (scene.working, scene.grid))
+    return f"On the model's grid of {own:.3g} m pixels; the image has {given:.3g} m"
+
+
 def _scene(model: Model, source: Source) -> Scene:
-    scene = scene_for(model, source)
+    scene = scene_for(model, replace(source, shares_chunks=True) if isinstance(source, ArrayImage) else source)
     tell((source.name, note) for note in scene.notes)
     return scene
 
@@ -85,9 +98,18 @@ def _tiles(
     compute: Any, model: Model, scene: Scene, tile_size: int | None, stretch: bool, count: int, dtype: str
 ) -> dask.array.Array:
     """`count` layers on the working grid, each tile from `compute(core, model, image, scaling)`."""
-    image, extent, source = scene.base_image(scene.reduced()), scene.working.window, scene.source
+    source = scene.source
     usual = SIDE if count * np.dtype(dtype).itemsize <= 200 else SIDE // 2
     side = usual if tile_size is None else max(1, round(tile_size / (2 * np.mean(scene.scale))))
+    pixels = source.name, source.paths(), source.bands, source.identity(), scene.grid.to_json()
+    with named_after(code_version(), digest(model), funcname(compute), compute.keywords, pixels, side, stretch):
+        return _named_tiles(partial(_tile, compute), model, scene, side, stretch, count, dtype)
+
+
+def _named_tiles(
+    compute: Any, model: Model, scene: Scene, side: int, stretch: bool, count: int, dtype: str
+) -> dask.array.Array:
+    image, extent, source = scene.base_image(scene.reduced()), scene.working.window, scene.source
     radiometry = model.description.radiometry
     if isinstance(radiometry, Normalisation):
         image, scaling = replace(image, scaling=radiometry), _held(radiometry)
@@ -116,14 +138,24 @@ def _tiles(
     return dask.array.block([[block(core) for core in row.tiles(side)] for row in extent.tiles(side, extent.right)])
 
 
+def _tile(compute: Any, core: Window, model: Model, image: BaseImage, scaling: Levels) -> np.ndarray:
+    return call_with_keywords(image.source.name, compute, core, model, image, scaling)
+
+
 def _held(value: Any) -> Any:
     """One node of the graph for a value that every tile needs."""
-    return dask.delayed(value, traverse=False)
+    return dask.delayed(value, name=f"{type(value).__name__.lower()}-{task_token()}", traverse=False)
 
 
 def _told(radiometry: Radiometry, name: str, dtype: str, levels: Levels | None) -> Levels:
     scaling, note = radiometry.scaling_for(dtype, levels)
-    tell([(name, note)] if note else [])
+    if note:
+        import distributed  # it is slow to import
+
+        tell([(name, note)])
+        with suppress(ValueError):  # this is no worker, so the user has the log before them
+            distributed.get_worker()
+            distributed.warn(f"{redact(name)}: {note}.")
     return scaling
 
 

@@ -23,6 +23,7 @@ from boundreg_dask.imagery.arrays.array_layers import Layer, band_names, layers_
 from boundreg_dask.imagery.bands import alpha_is_data, choose_bands
 from boundreg_dask.imagery.conversion import Conversion, Converted
 from boundreg_dask.imagery.source import ReadOptions, check_size, nodata_by_band
+from boundreg_dask.parallel.naming import task_token
 from boundreg_dask.storage.paths import stamp
 from boundreg_dask.storage.retrying import retried
 from boundreg_dask.storage.stores import damage_reported, store_to_read
@@ -36,6 +37,7 @@ class ArrayImage(Converted):
     held: Window  # the part of the image that the variables cover
     picked: tuple[int | None, ...]  # the places of the data bands, and of the alpha band
     store: UPath | None = None
+    shares_chunks: bool = False  # its parts keep the dask keys that they have; a run would then hold every chunk
 
     def read(self, window: Window, bands: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         return self.conversion.read(self._stored, self.grid, window, bands)
@@ -68,9 +70,12 @@ class ArrayImage(Converted):
             window = window.grow(self.conversion.fill.reach(self.grid)).clip(self.held)
         values, masks = self._cut(self.values, window), self._cut(self.masks, window)
         empty = replace(self, values=(), masks=(), held=window)
-        if any(map(dask.is_dask_collection, values + masks)):
-            return dask.delayed(partial(_holding, empty))(values, masks)
-        return _holding(empty, values, masks)
+        if not any(map(dask.is_dask_collection, values + masks)):
+            return _holding(empty, len(values), *values, *masks)
+        if self.shares_chunks:  # dask would give the tasks of any other collection new, random keys
+            values, masks = [*map(_delayed, values)], [*map(_delayed, masks)]
+        hold = dask.delayed(partial(_holding, empty))
+        return hold(len(values), *values, *masks, dask_key_name=f"part-{task_token()}")
 
     def identity(self) -> str:
         content = stamp(_marker(self.store)) if self.store is not None else tokenize(self.values, self.masks)
@@ -80,8 +85,14 @@ class ArrayImage(Converted):
         return [] if self.store is None else [str(self.store)]
 
 
-def _holding(image: ArrayImage, values: Sequence[Any], masks: Sequence[Any]) -> ArrayImage:
-    return replace(image, values=tuple(values), masks=tuple(masks))
+def _holding(image: ArrayImage, count: int, *variables: xarray.Variable) -> ArrayImage:
+    """The first `count` variables are values, and the others masks."""
+    return replace(image, values=variables[:count], masks=variables[count:])
+
+
+def _delayed(variable: xarray.Variable) -> Any:
+    chunk = variable.chunk(-1).data.to_delayed().item()
+    return dask.delayed(partial(xarray.Variable, variable.dims))(chunk, dask_key_name=f"variable-{task_token()}")
 
 
 def _marker(store: UPath) -> UPath:
