@@ -14,7 +14,7 @@ import dask.threaded
 from dask.delayed import Delayed
 from dask.task_spec import TaskRef
 from dask.utils import funcname
-from tqdm.auto import tqdm
+from tqdm import tqdm
 from upath import UPath
 
 from boundreg_dask.parallel.allocator import reuse_freed_memory
@@ -37,12 +37,12 @@ def _call(version: str, function: Callable[..., Any], names: Sequence[str], /, *
 
 
 def progress_bar(total: int, label: str, shown: bool = True) -> Any:
-    in_notebook = "ipykernel" in sys.modules
-    start = "{desc} {bar}" if in_notebook else "{desc:<24}{percentage:3.0f}% |{bar:24}|"  # a widget needs a bare {bar}
-    layout = start + " {n_fmt}/{total_fmt}, {elapsed} gone, {remaining} left"
-    interactive = in_notebook or sys.stderr.isatty()
-    pace = {"mininterval": 0.2 if interactive else 10, "leave": not in_notebook}  # dozens would bury a cell's result
-    return tqdm(total=total, desc=label, bar_format=layout, disable=not shown, **pace)
+    layout = "{desc:<24}{percentage:3.0f}% |{bar:24}| {n_fmt}/{total_fmt}, {elapsed} gone, {remaining} left"
+    style: dict[str, Any] = {"mininterval": 0.2 if sys.stderr.isatty() else 10}
+    if "ipykernel" in sys.modules:
+        # Text, since a widget is an error once a saved notebook is reopened. Each bar is wiped from one shared line.
+        style = {"file": sys.stdout, "position": 0, "leave": False, "delay": 0.5, "mininterval": 0.5}
+    return tqdm(total=total, desc=label, bar_format=layout, disable=not shown, **style)
 
 
 class Workers:
