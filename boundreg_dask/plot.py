@@ -1,4 +1,4 @@
-"""Pictures for notebooks, with matplotlib. Each returns its axes, to draw more on."""
+"""Pictures for notebooks, and the windows to draw them of. Each picture returns its matplotlib axes."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,14 +16,101 @@ from boundreg_dask.autocontext.scorer import AutoContext
 from boundreg_dask.errors import InputError, with_keywords
 from boundreg_dask.estimators import Detector
 from boundreg_dask.geometry.grid import Grid
+from boundreg_dask.geometry.windows import Window
 from boundreg_dask.imagery.arrays.array_grid import grid_of
-from boundreg_dask.imagery.bands import colour_places
-from boundreg_dask.imagery.images import open_source
+from boundreg_dask.imagery.bands import FALSE_COLOUR, RGB, colour_places
+from boundreg_dask.imagery.filled_window import filled_window
+from boundreg_dask.imagery.images import open_imagery
 from boundreg_dask.pipeline.network import Network
+from boundreg_dask.report.notebook_views import Page
+from boundreg_dask.storage.paths import PathLike, locate
 
 MAX_PIXELS = 100_000_000
 _SIDE = 2000  # pixels that are drawn, at most, along a side
+_MAX_WINDOW = 6000  # pixels along a side of the window that is found, however fine they are
 _LINE_COLOUR, _SCORE_COLOURS = "#ffe11a", "magma"
+
+
+@with_keywords
+def find_bounds(image: Any, metres: float = 1500) -> tuple[float, float, float, float]:
+    """Find a square that has imagery, near the middle of an image that may be mostly empty.
+
+    Parameters
+    ----------
+    image : path or array
+        Anything that `open_image` takes or gives.
+    metres : float
+        The square's side. It ends at the image's edges, and at 6,000 pixels.
+
+    Returns
+    -------
+    tuple of float
+        West, south, east and north in the image's coordinates, for `crop` and for a detector's `run`.
+
+    Examples
+    --------
+    >>> west, south, east, north = plot.find_bounds("ortho.tif", 100)
+    >>> east - west
+    100.0
+    """
+    if not metres > 0:
+        raise InputError(f"`metres` is {metres}: give the side of a square, above 0.")
+    source = open_imagery(image)
+    side = min(metres / max(source.grid.pixel_metres()), _MAX_WINDOW)
+    coarse = source.overview(side / 256)
+    window = filled_window(coarse, max(2, round(side * coarse.grid.shape[1] / source.grid.shape[1])))
+    return coarse.grid.part(window).footprint.bounds
+
+
+def crop(array: Any, bounds: Sequence[float]) -> Any:
+    """Select the same ground from an image or from its scores, whichever way their grids run. Nothing is computed.
+
+    Parameters
+    ----------
+    array : xarray.DataArray or xarray.Dataset
+        From `open_image`, or from a detector's `predict`, `features` or `predict_oriented`.
+    bounds : sequence of float
+        West, south, east and north, in the image's coordinates.
+
+    Returns
+    -------
+    xarray.DataArray or xarray.Dataset
+
+    Examples
+    --------
+    >>> plot.crop(boundreg_dask.open_image("ortho.tif"), plot.find_bounds("ortho.tif", 100)).shape
+    (3, 100, 100)
+    """
+    raster = array["score"] if isinstance(array, xarray.Dataset) else array
+    grid = grid_of(raster, "the array")
+    window = Window.around(*grid.geometry_to_pixels(shapely.box(*bounds)).bounds).clip(grid.window)
+    if not window.size:
+        raise InputError(f"`bounds` {tuple(bounds)} lie outside the array, which covers {grid.footprint.bounds}.")
+    return array.isel(dict(zip(raster.dims[-2:], window.slices, strict=True)))
+
+
+def report(path: PathLike) -> Page:
+    """Show a report inside a notebook.
+
+    Parameters
+    ----------
+    path : path
+        A page that `fit` or `run` wrote.
+
+    Returns
+    -------
+    object
+        It shows itself as a cell's last value, or through `display`.
+
+    Examples
+    --------
+    >>> (folder,) = boundreg_dask.load("roads").run("ortho.tif", "shown", outputs=["report"])
+    >>> plot.report(folder / "report.html")
+    <The report ...report.html>
+    """
+    if not (page := locate(path)).is_file():
+        raise InputError(f"{page} is no file. Name the page that `fit(report=...)` or `run` wrote.")
+    return Page(page)
 
 
 @with_keywords
@@ -47,9 +134,11 @@ def overlay(image: Any, lines: Network | None = None, scores: Any = None, *, axe
     --------
     >>> axes = plot.overlay("ortho.tif", scores=boundreg_dask.load("roads").predict("ortho.tif"))
     """
-    source = open_source(image)
+    source = open_imagery(image)
+    if source.dtype == "uint8":  # bytes are not stretched, so a white sky or a black collar may show as it is
+        source = source.with_fill_as_data()
     _check_size(source.grid.window.size)
-    values, valid = source.read(source.grid.window, colour_places(source.bands) if len(source.bands) >= 3 else [0])
+    values, valid = source.read(source.grid.window, _shown_bands(source.bands))
     axes = axes or pyplot.subplots(figsize=(8, 8), layout="constrained")[1]
     step = _step(source.grid)
     values, valid = values[:, ::step, ::step], valid[::step, ::step]
@@ -66,7 +155,8 @@ def overlay(image: Any, lines: Network | None = None, scores: Any = None, *, axe
         curves = [shapely.get_coordinates(line) for line in lines.lines["geometry"]]
         axes.add_collection(LineCollection(curves, colors=_LINE_COLOUR, linewidths=1.2))
     left, low, right, high = source.grid.footprint.bounds
-    axes.set(xlim=(left, right), ylim=(low, high) if source.grid.placed else (high, low), aspect="equal")
+    in_pixels = not source.grid.crs and source.grid.transform.a == source.grid.transform.e == 1  # or a window of such
+    axes.set(xlim=(left, right), ylim=(high, low) if in_pixels else (low, high), aspect="equal")
     axes.ticklabel_format(style="plain", useOffset=False)
     axes.locator_params(nbins=4)
     return axes
@@ -196,6 +286,13 @@ def curves(results: Detector | Mapping[str, Any], *, axes: Any = None) -> Any:
     return axes
 
 
+def _shown_bands(bands: Sequence[str]) -> Sequence[int]:
+    """True colour, or else false colour, or else the first three or the first one."""
+    if not set(RGB) <= set(bands) and set(FALSE_COLOUR) <= set(bands):
+        return [bands.index(name) for name in FALSE_COLOUR]
+    return colour_places(bands) if len(bands) >= 3 else [0]
+
+
 def _points(curve: Sequence[Any]) -> np.ndarray:
     pairs = [(point["recall"], point["precision"]) if isinstance(point, Mapping) else point for point in curve]
     return np.array([pair for pair in pairs if pair[0] > 0]).reshape(-1, 2).T
@@ -211,7 +308,7 @@ def _check_size(pixels: int) -> None:
     if pixels > MAX_PIXELS:
         raise InputError(
             f"A picture of {pixels:,} pixels would compute them all; the limit is {MAX_PIXELS:,}. "
-            "Select a window with .sel or .isel."
+            "Select a window with `plot.crop`, .sel or .isel."
         )
 
 

@@ -54,6 +54,19 @@ def _outline(shapes: np.ndarray, y_down: bool) -> dict[str, Any]:
     return {"path": path, "width": round((right - left) / unit), "height": round((high - low) / unit)}
 
 
+class Page:
+    """A report, which a notebook shows whole and keeps when it is saved."""
+
+    def __init__(self, path: UPath) -> None:
+        self.path, self._html = path, path.read_text("utf-8")
+
+    def __repr__(self) -> str:
+        return f"<The report {self.path}>"
+
+    def _repr_html_(self) -> str:
+        return render("notebook.html", title=str(self.path), facts={}, outline=None, report=self._html)
+
+
 class Folders(list[UPath]):
     """The folders that a run wrote. A notebook shows their files, and the first one's report."""
 
