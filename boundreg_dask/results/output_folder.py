@@ -146,10 +146,6 @@ class Workspace:
             if part.suffix != ".mark":
                 remove(part)
 
-    def publish(self) -> None:
-        self.deliver()
-        self.tidy()
-
 
 def publish_all(spaces: Sequence[Workspace], workers: Workers) -> None:
     """Publish, leaving to the workers all that grows with the scenes.

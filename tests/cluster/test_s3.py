@@ -65,9 +65,11 @@ def fetched(s3, name, folder):
 RUN = "run", "s3://county/images/ortho.tif", "-m", "s3://county/small.boundreg"
 
 
-def test_a_cluster_runs_from_s3_to_s3(s3, cluster, local_results, countryside, tmp_path):
+def test_a_cluster_runs_from_s3_to_s3(s3, server, cluster, local_results, countryside, tmp_path):
     said = succeed(*RUN, "-o", "s3://county/out", "--scheduler", cluster.file, "--tile-size", 400).stderr
     assert SECRET not in said + (cluster.folder / "log").read_text()
+    made = [line.split() for line in (server / "requests").read_text().splitlines()]
+    assert {key for path, key, _ in made if path.startswith("/county/out/") and "/c/" in path} == {"worker"}
     assert not differences(local_results, contents(fetched(s3, "out", tmp_path)))
     assert len(s3.ls("county/out")) == 5
     assert "--overwrite" in refusal(*RUN, "-o", "s3://county/out")
