@@ -22,7 +22,7 @@ def filled_window(source: Source, side: int) -> Window:
     masks = ((tile, source.read_valid(tile)) for tile in [first, *tiles])
     most, best = 0, first
     for tile, valid in islice(((tile, valid) for tile, valid in masks if valid.any()), _TRIES):
-        if (count := np.count_nonzero(valid)) > most:
+        if (count := int(valid.sum())) > most:
             centre = [np.average(np.arange(*tile.ranges[axis]) + 0.5, weights=valid.sum(1 - axis)) for axis in (0, 1)]
             most, best = count, _centred(whole, centre, side)
         if most >= _FULL * first.size:
