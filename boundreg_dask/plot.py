@@ -40,7 +40,7 @@ def find_bounds(image: Any, metres: float = 1500) -> tuple[float, float, float, 
     image : path or array
         Anything that `open_image` takes or gives.
     metres : float
-        The square's side. It ends at the image's edges, and at 6,000 pixels.
+        The square's side. It is cut to where there is imagery, and to 6,000 pixels.
 
     Returns
     -------

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from boundreg_dask import CenterlineDetector, InputError, evaluate, load, open_image
+from boundreg_dask import CenterlineDetector, InputError, load, open_image
 from boundreg_dask.errors import with_keywords
 from boundreg_dask.imagery.files.raster_file import RasterFile
 from tests.support.drawing import line, paint, write_raster, write_vectors
@@ -24,7 +24,6 @@ def test_each_side_gets_its_own_words(ortho, tmp_path):
         "`tile_size` takes a number of pixels, from 1, and does not go with tiles=False."
     )
     assert "with BoundaryDetector." in message(CenterlineDetector("pb").fit, ortho, ortho)
-    assert 'use metric="apls"' in message(evaluate, ortho, ortho)
 
 
 @pytest.mark.parametrize("name", ["--res", "a--res", "old --overwrite copy", "b --tile-size 5"])
@@ -49,6 +48,7 @@ def test_so_do_the_files_of_a_folder_and_other_text(ortho, tmp_path):
     ("written", "said"),
     [
         ("Label more, or --set gate=0.", "Label more, or gate=0."),
+        ("Use --metric centerline.", 'Use metric="centerline".'),
         ("as in --bidx 4,1,2, or train", "as in bidx=[4,1,2], or train"),
         ("--out-res 0.25 is finer; --tile-size 512 fits.", "out_res=0.25 is finer; tile_size=512 fits."),
         ("/a/b is a mask; --layer, --where and --width-field.", "/a/b is a mask; `layer`, `where` and `width_field`."),

@@ -10,10 +10,11 @@ from boundreg_dask.geometry.windows import Window, tiles_under
 from boundreg_dask.imagery.source import Source
 
 _TRIES, _FULL = 9, 0.9  # windows with any valid pixels that are compared, and the valid share that ends the search
+_SLIVER = 16  # pixels: around less, the empty rim is kept
 
 
 def filled_window(source: Source, side: int) -> Window:
-    """A square of mostly valid pixels, if there is one near the middle. The gaps of a mosaic are not read."""
+    """A well-filled square near the middle, less any empty rim. The gaps of a mosaic are not read."""
     whole = source.grid.window
     first = _centred(whole, _middle(whole), side)
     tiles = sorted(
@@ -29,7 +30,11 @@ def filled_window(source: Source, side: int) -> Window:
             break
     if not most:
         raise InputError(f"{source.name} has no valid pixel. If its nodata value is wrong, state one with --nodata.")
-    return best
+    valid = source.read_valid(best)
+    rows, columns = (np.flatnonzero(valid.any(axis)).tolist() for axis in (1, 0))
+    if min(len(rows), len(columns)) < _SLIVER:
+        return best
+    return Window(rows[0], columns[0], rows[-1] + 1, columns[-1] + 1).shift(best.top, best.left)
 
 
 def _middle(window: Window) -> list[float]:

@@ -61,7 +61,7 @@ def test_a_window_is_found_where_there_is_imagery_and_crops_scores_alike(detecto
     image = open_image(write_raster(tmp_path / "in.tif", pixels, nodata=0, **GRIDS[grid]))
     bounds = plot.find_bounds(image, 200)
     window, scores = plot.crop(image, bounds), plot.crop(detector.predict(image), bounds)
-    assert window["valid"].sum() == 160**2 > window["valid"].size / 6
+    assert window["valid"].sum() == 160**2 > window["valid"].size / 3  # the box around a turned square is larger
     assert np.abs(np.multiply(scores["score"].shape[1:], 2) - window.shape[1:]).max() <= 2
     network = detector.trace(scores)
     axes = plot.overlay(window, network)
@@ -81,9 +81,7 @@ def test_a_window_is_found_on_an_overview(tmp_path):
     ) as file:
         file.write(paint([], (100, 100))[:1], window=((500, 600), (2200, 2300)))
         file.build_overviews([4])
-    west, south, east, north = plot.find_bounds(tmp_path / "in.tif", 1100)
-    assert west < EAST + 2200 < EAST + 2300 < east and south < NORTH - 600 < NORTH - 500 < north
-    assert east - west == 1100
+    assert plot.find_bounds(tmp_path / "in.tif", 1100) == (EAST + 2200, NORTH - 600, EAST + 2300, NORTH - 500)
 
 
 @pytest.mark.parametrize("opened", [str, lambda path: open_image(path)[:, 2:]], ids=["file", "window"])
