@@ -8,6 +8,7 @@ from boundreg_dask.version import __version__
 
 if TYPE_CHECKING:
     from boundreg_dask.estimators import BoundaryDetector, CenterlineDetector, evaluate, ingest, load, open_image
+    from boundreg_dask.pipeline.region_tracing import trace_regions
     from boundreg_dask.report.viewer import view
     from boundreg_dask.updating.update import update
 
@@ -20,10 +21,11 @@ __all__ = [
     "ingest",
     "load",
     "open_image",
+    "trace_regions",
     "update",
     "view",
 ]
-_MODULES = {"update": "updating.update", "view": "report.viewer"}
+_MODULES = {"trace_regions": "pipeline.region_tracing", "update": "updating.update", "view": "report.viewer"}
 
 
 def __getattr__(name: str) -> Any:

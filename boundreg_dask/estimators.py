@@ -30,7 +30,6 @@ from boundreg_dask.pipeline.lazy_scores import lazy_features, lazy_oriented, laz
 from boundreg_dask.pipeline.lines import TraceOptions
 from boundreg_dask.pipeline.network import Network
 from boundreg_dask.pipeline.raster_scores import open_probabilities, raster_scores
-from boundreg_dask.pipeline.region_tracing import trace_regions as trace_regions
 from boundreg_dask.pipeline.run import run_images
 from boundreg_dask.pipeline.run_options import ALL, RunOptions
 from boundreg_dask.report.notebook_views import Folders, model_view
@@ -154,6 +153,7 @@ class Detector(BaseEstimator):
         work_dir: PathLike | None = None,
         report: PathLike | None = None,
         start: PathLike | Detector | None = None,
+        align: bool = True,
         **reading: Any,
     ) -> Self:
         """Learn from images and their labels.
@@ -174,6 +174,8 @@ class Detector(BaseEstimator):
             An HTML file for the precision-recall curve and the worst misses.
         start : str, path or detector, optional
             A model to adapt: a bundled one's name, a file or a fitted detector.
+        align : bool
+            First move labels that are some metres off onto the imagery. Labels that are right stay.
         **reading
             Any of `mosaic`, `res`, `crs`, `bidx`, `nodata` and `alpha`, as for `open_image`.
 
@@ -188,7 +190,7 @@ class Detector(BaseEstimator):
         True
         """
         query = VectorQuery(layer, where, width_field)
-        data = self._training_set(_opened(images, **reading), labels, query, aoi, _model_of(start))
+        data = self._training_set(_opened(images, **reading), labels, query, aoi, align, _model_of(start))
         return self._learn(partial(train, data), work_dir, report)
 
     def _learn(
@@ -213,6 +215,7 @@ class Detector(BaseEstimator):
         where: str | None = None,
         width_field: str | None = None,
         work_dir: PathLike | None = None,
+        align: bool = True,
         **reading: Any,
     ) -> Any:
         """Try a grid of settings on one stage's samples. The stages before it are trained first.
@@ -223,7 +226,7 @@ class Detector(BaseEstimator):
             Values for any of `trees`, `depth`, `learning_rate`, `l2` and `feature_share`.
         stage : int
             Counted from 1.
-        images, labels, aoi, layer, where, width_field, work_dir, **reading
+        images, labels, aoi, layer, where, width_field, work_dir, align, **reading
             As for `fit`.
 
         Returns
@@ -237,7 +240,8 @@ class Detector(BaseEstimator):
         >>> trial.tune("ortho.tif", "roads.gpkg", {"trees": [1, 20]}).best_params_
         {'trees': 20}
         """
-        data = self._training_set(_opened(images, **reading), labels, VectorQuery(layer, where, width_field), aoi)
+        query = VectorQuery(layer, where, width_field)
+        data = self._training_set(_opened(images, **reading), labels, query, aoi, align)
         with self._working_in(work_dir) as (folder, workers):
             return tune(data, grid, stage, folder, workers)
 
@@ -246,13 +250,13 @@ class Detector(BaseEstimator):
         return {name: value for name, value in self.get_params().items() if name in known and value is not None}
 
     def _training_set(
-        self, sources: list[Source], labels: Any, query: VectorQuery, aoi: Any, start: Model | None = None
+        self, sources: list[Source], labels: Any, query: VectorQuery, aoi: Any, align: bool, start: Model | None = None
     ) -> TrainingSet:
         changes = self._changes()
         if start:  # a loaded detector carries its model's settings, which nobody asked the added trees to have
             own = start.description.training.get("settings", {})
             changes = {name: value for name, value in changes.items() if value != own.get(name)}
-        return TrainingSet.of(sources, labels, self.task, self.preset, changes, query, aoi, start)
+        return TrainingSet.of(sources, labels, self.task, self.preset, changes, query, aoi, start, align)
 
     @contextmanager
     def _working_in(self, work_dir: PathLike | None) -> Iterator[tuple[UPath, Workers]]:

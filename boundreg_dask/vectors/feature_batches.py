@@ -12,7 +12,7 @@ import pyproj
 
 from boundreg_dask.errors import InputError
 from boundreg_dask.storage.paths import is_path, locate
-from boundreg_dask.vectors.geoparquet import _matching_rows as matching_rows
+from boundreg_dask.vectors.geoparquet import matching_rows
 from boundreg_dask.vectors.vector_files import OgrLayer, is_geoparquet, layer_crs, ogr_layers, reading
 from boundreg_dask.vectors.vector_query import VectorQuery
 

@@ -33,12 +33,12 @@ def read_geoparquet(path: Path, query: VectorQuery) -> tuple[np.ndarray, dict[st
     read = query.fields_among(names)
     frame = geopandas.read_parquet(path, columns=[geometry, *read], to_pandas_kwargs={"ignore_metadata": True})
     if query.where:
-        frame = frame.iloc[_matching_rows(frame[read], query.where)]
+        frame = frame.iloc[matching_rows(frame[read], query.where)]
     fields = dict.fromkeys(names) | {name: frame[name].to_numpy() for name in read}
     return np.asarray(frame.geometry), fields, frame.crs and frame.crs.to_wkt()
 
 
-def _matching_rows(fields: Any, where: str) -> list[int]:
+def matching_rows(fields: Any, where: str) -> list[int]:
     """In SQLite's dialect, as for a GeoPackage."""
     with closing(sqlite3.connect(":memory:")) as database:
         try:
