@@ -1,5 +1,7 @@
 """Making the regions again from `scores.zarr`."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import zarr
@@ -8,21 +10,23 @@ from upath import UPath
 from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.errors import InputError, with_keywords
 from boundreg_dask.geometry.grid import same_crs
-from boundreg_dask.network.network_exports import claim_export, export_crs, export_network, joined_tables
+from boundreg_dask.network.network_exports import claim_export, export_crs, export_network, remove_journals
 from boundreg_dask.parallel.graph import Graph
 from boundreg_dask.parallel.opening import open_workers
 from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.pipeline.regions import RegionOptions, add_regions
 from boundreg_dask.pipeline.retracing import stored_part
 from boundreg_dask.pipeline.scene_scores import SceneScores
-from boundreg_dask.results.output_folder import RESULTS, present
+from boundreg_dask.pipeline.shard_files import scratch_folder, streamed
+from boundreg_dask.report.run_report import redrawn_report
+from boundreg_dask.results.output_folder import PARTS, RESULTS, present
 from boundreg_dask.results.records import is_only_result, is_result, record_of
 from boundreg_dask.results.results import Result, find_results
 from boundreg_dask.storage.paths import PathLike, drafting, is_local, locate, remove
 from boundreg_dask.storage.score_store import ScoreStore
 from boundreg_dask.storage.stores import damage_reported, store_to_read
 from boundreg_dask.vectors.fiboa import copy_as_fiboa, with_fiboa_fields
-from boundreg_dask.vectors.geopackage import Tables
+from boundreg_dask.vectors.geopackage import joined
 
 _UNRECORDED_SHARE = 1.1  # of the lines' threshold: the default for borders in release 0.1.0, which did not record it
 
@@ -81,8 +85,9 @@ def trace_regions(
         import geopandas
 
         result = _boundary_result(locate(results))
-        batches, _ = _remade(result, options, pool)
-        return geopandas.GeoDataFrame(joined_tables(batches, "regions")["regions"], crs=result.grid.crs)
+        add, _ = _region_tasks(graph := Graph(), result, options)
+        cells = pool.compute(graph, list(add(None).values()), "tracing")
+        return geopandas.GeoDataFrame(joined([one["regions"] for one in cells]), crs=result.grid.crs)
 
 
 def write_regions(
@@ -93,15 +98,26 @@ def write_regions(
         raise InputError(f"{out}: GraphML holds only lines. Write regions to .gpkg, .shp, .geojson or .parquet.")
     path, base = claim_export(out, overwrite), result.base
     crs = export_crs(path, base.crs, to_crs)
-    outdated = _parts_replaced(path, result, crs, overwrite)
-    batches, record = _remade(result, options, workers)
-    if path.suffix.lower() == ".parquet":
-        with drafting(path) as draft:
-            plain = draft.parent / "plain" / draft.name
-            export_network(UPath(plain), with_fiboa_fields(batches, base), base.crs, crs, record)
-            copy_as_fiboa(plain, draft, path.stem, record)
-    else:
-        export_network(path, batches, base.crs, crs, record)
+    replaces_own = _is_own_regions(path, result, crs)
+    outdated = [result.folder / name for name in PARTS["regions.gpkg"] if replaces_own and name in result.files]
+    if outdated and not (overwrite and all(map(is_only_result, outdated))):
+        raise InputError(f"{path} would take the place of {outdated[0]}. Add --overwrite, or choose another name.")
+    add, record = _region_tasks(graph := Graph(), result, options)
+    places = [result.folder, path.parent] if workers.client and is_local(path) else [path.parent]
+    with scratch_folder(workers, *places) as scratch:
+        batches = streamed(graph, add, scratch, workers)
+        if path.suffix.lower() == ".parquet":
+            with drafting(path) as draft:
+                plain = draft.parent / "plain" / draft.name
+                export_network(UPath(plain), with_fiboa_fields(batches, base), base.crs, crs, record)
+                copy_as_fiboa(plain, draft, path.stem, record)
+        elif replaces_own and "report.html" in result.files:
+            with drafting(result.folder / "report.html") as page, drafting(path) as draft:
+                export_network(UPath(draft), batches, base.crs, crs, record)
+                page.write_bytes(redrawn_report(result, result.record, {"regions.gpkg": UPath(draft)}))
+            remove_journals(path)
+        else:
+            export_network(path, batches, base.crs, crs, record)
     for parts in outdated:
         remove(parts)
 
@@ -117,27 +133,22 @@ def _boundary_result(folder: UPath) -> Result:
     return result
 
 
-def _parts_replaced(path: UPath, result: Result, crs: str | None, overwrite: bool) -> list[UPath]:
-    """A file may take the place of the run's own regions, but must not come to disagree with the results beside it."""
+def _is_own_regions(path: UPath, result: Result, crs: str | None) -> bool:
+    """Whether the file is this run's `regions.gpkg`. No other may take the name of a result beside it."""
     if path.name not in RESULTS or path.suffix == ".parquet":  # the results of that name are folders
-        return []
+        return False
     local = is_local(path) and is_local(result.folder)
-    if path.name != "regions.gpkg" or not (
-        path.parent.samefile(result.folder) if local else path.parent == result.folder
-    ):
-        if any(is_result(other) for other in present(path.parent, RESULTS) if other.name != path.name):
-            raise InputError(f"{path} is the name of another result in that folder. Choose another name.")
-        return []
-    if not same_crs(crs, result.base.crs):
-        raise InputError(f"{path} must stay in the image's CRS, like the results beside it. Choose another name.")
-    parts = [result.folder / name for name in result.files if name == "regions.parquet"]
-    if parts and not (overwrite and is_only_result(parts[0])):
-        raise InputError(f"{path} would take the place of {parts[0]}. Add --overwrite, or choose another name.")
-    return parts
+    if path.name == "regions.gpkg" and (path.parent.samefile(result.folder) if local else path.parent == result.folder):
+        if not same_crs(crs, result.base.crs):
+            raise InputError(f"{path} must stay in the image's CRS, like the results beside it. Choose another name.")
+        return True
+    if any(is_result(other) for other in present(path.parent, RESULTS) if other.name != path.name):
+        raise InputError(f"{path} is the name of another result in that folder. Choose another name.")
+    return False
 
 
-def _remade(result: Result, options: RegionOptions, workers: Workers) -> tuple[list[Tables], dict[str, Any]]:
-    """Each cell's regions, and their record."""
+def _region_tasks(graph: Graph, result: Result, options: RegionOptions) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """What adds the tasks to the graph, given where their files go, and the record of their regions."""
     path = result.folder / "scores.zarr"
     record = record_of(path) or result.record  # the other results may have been made again, with other settings
     own = LineSettings.model_validate(record["lines"])
@@ -150,8 +161,7 @@ def _remade(result: Result, options: RegionOptions, workers: Workers) -> tuple[l
     scene = SceneScores(
         lambda _: store, store.extent, store.radii, store.footprints(), result.grid, result.scale, lines, part=part
     )
-    graph = Graph()
-    tasks = add_regions(graph, scene, scene.shards(), None, border, with_interior, options)
-    cells = workers.compute(graph, list(tasks.values()), "regions")
-    used = {"lines": lines.model_dump(), "region_threshold": border}
-    return [{"regions": one["regions"]} for one in cells], record | used
+    add = partial(
+        add_regions, graph, scene, scene.shards(), threshold=border, with_interior=with_interior, options=options
+    )
+    return add, record | {"lines": lines.model_dump(), "region_threshold": border}
