@@ -1,22 +1,28 @@
 #!/usr/bin/env bash
 # Train a bundled model again: train.sh roads|roads-accurate|fields|boundaries|pb DATA [further options]
-# The road models need the extra `bank`, and roads learns from the bundled roads-accurate, so train that first.
+# All but pb need the extra `bank`, and roads learns from the bundled roads-accurate, so train that first.
 # DATA holds massachusetts/train, places/train/*, fields_naip/train and bsds500/{train,val}, each with images/ and labels/.
 set -euo pipefail
 name=$1 data=$(realpath "$2") scratch=$(mktemp -d)
 shift 2
 trap 'rm -rf "$scratch"' EXIT
 
+# Link a folder's images and labels into $scratch/0, but every Nth into $scratch/1, which a bank leaves out at first.
+link_split() {
+  local count=0 image part
+  for image in "$1"/images/*; do
+    part=$scratch/$((count++ % $2 == 1))
+    mkdir -p "$part"/{images,labels}
+    ln -s "$image" "$part/images"
+    ln -s "$1/labels/$(basename "${image%.*}")".* "$part/labels"
+  done
+}
+outlines=(learn-bank "$scratch"/0/{images,labels} --leave-out "$scratch"/1/{images,labels} --set task=boundaries)
+
 case $name in
   roads | roads-accurate)
     # Every fourth tile of Massachusetts is left out at first, and so are three whole places.
-    count=0
-    for image in "$data"/massachusetts/train/images/*; do
-      part=$scratch/$((count++ % 4 == 1))
-      mkdir -p "$part"/{images,labels}
-      ln -s "$image" "$part/images"
-      ln -s "$data/massachusetts/train/labels/$(basename "${image%.*}").png" "$part/labels"
-    done
+    link_split "$data/massachusetts/train" 4
     places=("$scratch"/0/{images,labels} "$data"/places/train/{dubai,pardubice,japan}/{images,labels})
     for place in "$scratch/1" "$data"/places/train/{chateaugiron,santa_monica,vegas}; do
       places+=(--leave-out "$place"/{images,labels})
@@ -32,19 +38,22 @@ case $name in
       command+=(--preset accurate)
     fi ;;
   fields)
-    command=(train "$data"/fields_naip/train/{images,labels} --task boundaries)
-    command+=(--set samples=300000 --set copies=1)
+    link_split "$data/fields_naip/train" 4
+    command=("${outlines[@]}" --set region_share=1)
     origin="NAIP aerial images with the field labels of Radix (superlinear-ai/agoro-field-boundary-detector)"
     terms="MIT, copyright 2021 Radix; the imagery is public domain" ;;
   boundaries | pb)
-    command=(train "$scratch"/{images,labels} --task boundaries)
-    if [ "$name" = pb ]; then command+=(--preset pb); fi
+    link_split "$data/bsds500/train" 1
+    if [ "$name" = pb ]; then
+      link_split "$data/bsds500/val" 1
+      command=(train "$scratch"/0/{images,labels} --task boundaries --preset pb)
+    else
+      link_split "$data/bsds500/val" 2
+      command=("${outlines[@]}" --preset accurate --set planes=bands --set trees=60 --set copies=0)
+      command+=(--set target_reach=10 --set sparse=false)
+    fi
     origin="BSDS500 train and val (Martin, Fowlkes, Tal and Malik 2001; Arbeláez, Maire, Fowlkes and Malik 2011), University of California, Berkeley"
-    terms="for research and education"
-    for kind in images labels; do
-      mkdir "$scratch/$kind"
-      ln -s "$data"/bsds500/{train,val}/$kind/* "$scratch/$kind"
-    done ;;
+    terms="for research and education" ;;
   *) echo "There is no bundled model $name." >&2; exit 2 ;;
 esac
 

@@ -16,7 +16,7 @@ def test_the_boundaries_model_on_the_berkeley_test_set(data, tmp_path):
     succeed("run", data / "bsds500/test/images", "-m", "boundaries", "-o", tmp_path, "--outputs", "ridges")
     assert (
         printed("evaluate", tmp_path, data / "bsds500/test/labels", "--metric", "bsds", "--thresholds", 14)["ods"]
-        >= 0.75
+        >= 0.78
     )
 
 

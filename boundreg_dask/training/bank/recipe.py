@@ -37,15 +37,16 @@ class Preset(NamedTuple):
 
 
 _TREES = {"planes": "bands", "copies": 2, "probes": 150, "pairs": 700, "keep": 200, "samples": 300_000, "l2": 200}
-_OUTLINE_TREES = _TREES | {"stages": 1, "trees": 60, "depth": 5, "learning_rate": 0.1, "copies": 0, "samples": 150_000}
+_OUTLINE_TREES = _TREES | {"stages": 1, "trees": 80, "depth": 5, "learning_rate": 0.1, "samples": 150_000}
+_OUTLINE_TREES |= {"planes": "basic,edges", "target_reach": 6, "sparse": True}  # they place what the bank has found
 PRESETS = {
     "centerlines": {
         "default": Preset(SMALL, 25_000, 0.2, _TREES | {"stages": 2, "trees": 100, "learning_rate": 0.1}),
         "accurate": Preset(LARGE, 17_500, 0.2, _TREES | {"stages": 2, "trees": 200, "learning_rate": 0.05}),
     },
     "boundaries": {
-        "default": Preset(WIDE, 3000, 0.6, _OUTLINE_TREES),
-        "accurate": Preset(WIDER, 4000, 0.6, _OUTLINE_TREES),
+        "default": Preset(WIDE, 3500, 0.6, _OUTLINE_TREES),
+        "accurate": Preset(WIDER, 5000, 0.6, _OUTLINE_TREES),
     },
 }
 Place = tuple[Sequence[Source], Any]  # images, and their labels
