@@ -39,7 +39,7 @@ case $name in
     fi ;;
   fields)
     link_split "$data/fields_naip/train" 4
-    command=("${outlines[@]}" --set region_share=1)
+    command=("${outlines[@]}")
     origin="NAIP aerial images with the field labels of Radix (superlinear-ai/agoro-field-boundary-detector)"
     terms="MIT, copyright 2021 Radix; the imagery is public domain" ;;
   boundaries | pb)
