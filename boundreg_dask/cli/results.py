@@ -33,10 +33,11 @@ def merge(out: str, overwrite: bool) -> None:
 @shared.reading
 def view(out: str, update: str | None, image: tuple[str, ...], port: int, launch: bool, **reading: Any) -> None:
     """Serve the map of the results in OUT to this machine's browser, with imagery and score at full resolution."""
-    from boundreg_dask.report import viewer
+    from boundreg_dask.imagery.source import ReadOptions
+    from boundreg_dask.report.viewer import serve
 
     del reading["mosaic"]  # the results say whether they are of one
-    served = viewer.view(out, update=update, image=list(image) or None, port=port, **reading)
+    served = serve(out, update, list(image) or None, port, ReadOptions(**reading))
     with served, suppress(KeyboardInterrupt):
         click.echo(served.url)
         log.info("Open that address in a browser. Ctrl-C stops it.")

@@ -102,7 +102,7 @@ def run_page(
             shown[name] = Shown(layer, selection, categories)
     totals = {name: one.selection.totals for name, one in shown.items()}
     # Where there are regions, the lines are their borders, and need no look of their own.
-    judged = ["regions"] if "regions" in shown else [name for name in ("lines", "gaps", "nodes") if name in shown]
+    judged = ["regions"] if "regions" in shown else [name for name in ("lines", "gaps") if name in shown]
     kinds = {name: feature_places(name, shown[name].selection.doubtful, shown[name].layer) for name in judged}
     places = in_turn(kinds | {"faint": faint_places(backdrop.unsure)}, sight(grid))
     height, width = grid.pixel_metres()
@@ -149,7 +149,7 @@ def delivered(totals: Mapping[str, Mapping[str, float]]) -> dict[str, str]:
         figures["gaps bridged"] = f"{gaps['count']:,} ({gaps['metres'] / 1000:,.2f} km)"
     if (nodes := own.get("nodes")) and regions is None:
         figures |= {name: f"{nodes[name]:,.0f}" for name in ("junctions", "dead ends")}
-        figures |= {"doubtful crossings": f"{nodes['crossings']:,.0f}"} if nodes["crossings"] else {}
+        figures |= {"crossings": f"{nodes['crossings']:,.0f}"} if nodes["crossings"] else {}
     return figures
 
 

@@ -118,8 +118,12 @@ def view(out: PathLike, *, update: PathLike | None = None, image: Any = None, po
     ...     viewer.url
     'http://127.0.0.1:.../'
     """
+    return serve(out, update, image, port, ReadOptions(**reading))
+
+
+def serve(out: PathLike, update: PathLike | None, image: Any, port: int, reading: ReadOptions) -> Viewer:
     with ExitStack() as stack:
-        site = Site(locate(out), None if update is None else locate(update), image, ReadOptions(**reading), stack)
+        site = Site(locate(out), None if update is None else locate(update), image, reading, stack)
         try:
             server = stack.enter_context(_Server(("127.0.0.1", port), _Handler))
         except (OSError, OverflowError) as error:

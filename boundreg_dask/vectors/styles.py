@@ -72,11 +72,11 @@ def result_rules(layer: str, fields: Sequence[str], record: Mapping[str, Any]) -
     if layer == "gaps":
         return [Rule("gap", "", "line", {"line_color": "#000000", "line_width": 0.4, "line_style": "dot"})]
     if layer == "nodes":
-        ring = {"color": "#00000000", "outline_color": PINK, "outline_width": 0.5, "size": 4}
+        ring = {"color": "#00000000", "outline_color": PINK, "outline_width": 0.3, "size": 2.5}
         return [
             Rule("junction", '"degree" > 1', "marker", {"color": "#30363d", "outline_style": "no", "size": 0.8}),
             Rule("dead end", '"degree" = 1', "marker", {"color": "#ffffff", "size": 1}),
-            *[Rule("doubtful crossing", '"crossing"', "marker", ring)] * ("crossing" in fields),
+            *[Rule("crossing: may be a flyover", '"crossing"', "marker", ring)] * ("crossing" in fields),
         ]
     categories = confidence_categories(layer, record)
     if layer == "regions":

@@ -94,8 +94,13 @@ def test_lines_are_coloured_and_filtered_with_their_gaps_beside_widths_and_regio
         "length": np.array([40.0]),
     }
     region = {"geometry": on_map(np.array([shapely.box(50, 200, 250, 280)])), "area": np.array([16e3])}
+    node = {"geometry": on_map(shapely.points([(40, 20)])), "degree": np.array([4]), "crossing": np.array([True])}
     tables = {
-        "lines.gpkg": {"lines": {"geometry": lines, "width": np.array([4.0, 4, 20])} | fields, "gaps": gap},
+        "lines.gpkg": {
+            "lines": {"geometry": lines, "width": np.array([4.0, 4, 20])} | fields,
+            "gaps": gap,
+            "nodes": node,
+        },
         "regions.gpkg": {"regions": region | {"confidence": np.array([0.9])}},
     }
     for name, layers in tables.items():
@@ -109,7 +114,7 @@ def test_lines_are_coloured_and_filtered_with_their_gaps_beside_widths_and_regio
 
     def colours():
         pixels = screen(page)
-        return [bool(coloured(pixels[100:280], one, 60).any()) for one in (PINK, AMBER, CYAN, "#fff")]
+        return [bool(coloured(pixels[135:280], one, 60).any()) for one in (PINK, AMBER, CYAN, "#fff")]
 
     assert colours() == [True, True, True, True]
     assert (~coloured(screen(page)[225:275, 250], BACKGROUND, 10)).sum() == pytest.approx(20, abs=2)
@@ -120,6 +125,8 @@ def test_lines_are_coloured_and_filtered_with_their_gaps_beside_widths_and_regio
     assert colours() == [False, True, False, False]
     go_to(page, 0, EAST + 150, NORTH - 240)
     assert click_centre(page)["area"] == "16000 m²"
+    go_to(page, 0, EAST + 40, NORTH - 20)
+    assert click_centre(page)["crossing"] == "true"
 
 
 def test_a_reduced_page_says_so_and_one_key_steps_through_sharp_crops(page, model, tmp_path, monkeypatch):

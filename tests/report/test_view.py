@@ -82,9 +82,10 @@ def test_imagery_that_has_moved_is_found_or_asked_for(project, tmp_path, caplog,
     with view(moved / "out") as viewer:
         served = data_in(get(viewer.url)[1], "served")
     assert not served["image"] and served["score"]
-    assert "/gone/data/in.tif does not exist. Name it with --image" in served["note"] in caplog.text
+    assert "/gone/data/in.tif does not exist. Name it with --image" in served["note"]
+    assert "was not found" in caplog.text
     assert shows_pixels(moved / "out", image=elsewhere)
-    assert "not of the same ground" in refusal("view", moved / "out", "--image", moved / "in.tif")
+    assert "Give --image the imagery that was run" in refusal("view", moved / "out", "--image", moved / "in.tif")
     assert "no layer roads" in refusal("view", moved / "out", "--update", moved / "out/lines.gpkg")
     assert "holds no results" in refusal("view", elsewhere)
 

@@ -45,7 +45,7 @@ def _gaps(rows: Rows) -> Measures:
 def _nodes(rows: Rows) -> Measures:
     degrees, crossing = numbers(rows, "degree"), numbers(rows, "crossing")
     totals = {"junctions": (degrees > 2).sum(), "dead ends": (degrees == 1).sum(), "crossings": crossing.sum()}
-    return Measures(crossing, crossing, totals)
+    return Measures(crossing, 0 * crossing, totals)  # most crossings are plain crossroads
 
 
 def _regions(rows: Rows) -> Measures:
@@ -87,7 +87,7 @@ class Kind(NamedTuple):
 KINDS = {
     "lines": Kind(_lines, 1, "Line of {length:,.0f} m, confidence {confidence:.2f}", ("length", "confidence")),
     "gaps": Kind(_gaps, 0.2, "Gap of {length:,.0f} m, bridged", ("length",)),
-    "nodes": Kind(_nodes, 0.4, "Crossing that may be a flyover"),
+    "nodes": Kind(_nodes, 0.4, ""),
     "regions": Kind(_regions, 0.4, "Region of {area:,.0f} m², confidence {confidence:.2f}", ("area", "confidence")),
     "roads": Kind(_roads, 1, "{status} road, support {support:.2f}", ("support",)),
 }

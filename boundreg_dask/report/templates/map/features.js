@@ -27,7 +27,7 @@ const SHAPES = {
   gaps: feature => L.polyline(feature.paths, {color: "#fff", weight: 4, dashArray: "4 4", lineCap: "butt"}),
   nodes: feature => L.circleMarker(feature.paths[0][0], {radius: 3, color: "#000", weight: 1, fillOpacity: 1,
     fillColor: valueOf(feature, "degree") === 1 ? "#ff2d87" : "#fff"}),
-  crossings: feature => L.circleMarker(feature.paths[0][0], {radius: 8, color: "#fff", weight: 2, fillOpacity: 0}),
+  crossings: feature => L.circleMarker(feature.paths[0][0], {radius: 8, color: "#fff", weight: 1.5, fillOpacity: 0}),
 };
 
 class Features {
@@ -116,9 +116,10 @@ function drawWidths() {
   }
 }
 
-// Lines thin out from afar, or they would hide the imagery.
+// Lines and rings thin out from afar, or they would hide the imagery.
 function weighLines() {
   const metres = metresPerUnit(map.getCenter()) / 2 ** map.getZoom(), weight = metres > 10 ? 1 : metres > 2.5 ? 1.5 : 2.25;
+  for (const {shape} of layers.crossings?.shown ?? []) shape.setRadius(Math.min(8, 10 / metres)).setStyle({stroke: metres < 4});
   for (const [name, factor] of Object.entries({lines: 1, roads: 1, gaps: 1.6})) {
     for (const {shape} of layers[name]?.shown ?? []) {
       if (shape.options.weight !== weight * factor) shape.setStyle({weight: weight * factor});

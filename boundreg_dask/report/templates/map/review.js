@@ -55,7 +55,7 @@ function featureControl(layer, label, colour) {
 
 const LABELS = {
   regions: ["Regions"], lines: ["Lines"], roads: ["Roads"], gaps: ["Gaps bridged", "repeating-linear-gradient(90deg, #fff 0 4px, #555 0 7px)"],
-  crossings: ["Doubtful crossings"], nodes: ["Junctions and ends"],
+  crossings: ["Crossings: may be flyovers"], nodes: ["Junctions and ends"],
 };
 for (const [name, label] of Object.entries(LABELS)) if (layers[name]) featureControl(layers[name], ...label);
 if (hasWidths) plainControl("widths", "Widths", widthLayer, true);
