@@ -16,6 +16,7 @@ from boundreg_dask.training.boosting import cluster_boosting
 from boundreg_dask.training.boosting.cluster_boosting import fit_on_cluster
 from boundreg_dask.training.boosting.local_boosting import BoostingRound, Samples, fit_here
 from boundreg_dask.training.settings import Settings
+from boundreg_dask.training.side_by_side import side_by_side
 from tests.support.cluster import wait_until
 from tests.support.drawing import paint, surface, write_raster
 from tests.support.plain_forest import plain_prediction
@@ -120,6 +121,24 @@ def test_fits_run_side_by_side_on_teams_and_give_the_same_trees(pair, monkeypatc
     assert_alike(side_by_side, in_turn)
 
 
+def test_two_plans_take_a_team_each_and_fit_at_the_same_time(pair, monkeypatch):
+    plan, teams, fit = BoostingRound(SETTINGS, 12, 2, (None,)), [], cluster_boosting._fit
+    together = threading.Barrier(2)
+
+    def met(*given):
+        teams.extend(given[2])
+        together.wait(60)
+        return fit(*given)
+
+    monkeypatch.setattr(cluster_boosting, "_fit", met)
+    pair.add_workers(2)
+    plans = [lambda workers: fit_on_cluster(tiles(3000), plan, workers, int)] * 2
+    (one, _), (other, _) = side_by_side(plans, 1, Cluster(pair.client))
+    pair.kill_workers(2)
+    assert_learned(one + other)
+    assert len({*teams[0], *teams[1]}) == 4
+
+
 def fit_processes(pair):
     return [child for worker in pair.workers for child in psutil.Process(worker.pid).children()]
 
@@ -184,7 +203,7 @@ def test_a_worker_killed_during_a_fit(pair, caplog, endless, victim, training):
     with ThreadPoolExecutor(1) as pool:
         fitting = pool.submit(on_cluster, tiles(10_000, 10_000, width=20), 20, SETTINGS, pair)
         try:
-            wait_until(lambda: exchanging_histograms(pair) if training else pair.running("fit_share") == 2)
+            wait_until(lambda: exchanging_histograms(pair) if training else len(fit_processes(pair)) == 2)
         finally:
             pair.kill_workers(1)
         assert_learned(fitting.result(120)[0])

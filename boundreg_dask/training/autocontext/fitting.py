@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import dask
@@ -25,8 +26,11 @@ from boundreg_dask.training.boosting.local_boosting import (
     fit_here,
 )
 from boundreg_dask.training.settings import Settings
+from boundreg_dask.training.side_by_side import side_by_side
 
 _TRIAL_SAMPLES, _TRIAL_STEP = 10_000, 10  # the trial takes one sample in so many, if that leaves enough
+_HALVED_ABOVE = 300_000  # samples: rounds then take the two halves in turn, since binning costs more than their trees
+_HELD = 1.5  # bytes for a drawn feature, with what the allocator loses between the tiles' matrices
 
 
 class Fitted(NamedTuple):
@@ -53,33 +57,36 @@ def fit_problem(
     each = settings.refresh or total
     trees = [min(each, total - done) for done in range(0, total, each)]
     rounds, drawn = _draw(problem, tiles, wanted, len(trees), workers, label, earlier)
-    outputs, stages, spans = len(problem.outputs(tiles[0].layer)), [], []
-    with progress_bar(outputs * len(fits) * total, f"{label}: fitting", workers.progress) as bar:
-        for output in range(outputs):
-            starts: list[Any] = [None] * len(drawn)
-            grown: list[list[Forest]] = []
-            read = rounds[: len(trees)]
-            if earlier:
-                read, grown = [earlier[output].features, *read], [[earlier[output].forest] * len(fits)]
-                known = {"number": len(trees) + output, "forests": grown[0], "starts": None}
-                starts = workers.keep([job(_advance, drawn=part, **known) for part in drawn], None)
-            for number, count in enumerate(trees):
-                seeded = settings.model_copy(update={"seed": settings.seed + number})
-                inputs = [
-                    {"drawn": part, "number": number, "starts": start}
-                    for part, start in zip(drawn, starts, strict=True)
-                ]
-                plan = BoostingRound(seeded, count, len(rounds[number].table), fits, bool(grown))
-                columns = _best_columns(inputs, output, wanted.sum(), plan, workers)
-                jobs = [job(_samples, **part, output=output, columns=columns) for part in inputs]
-                forests, span = _fit(jobs, plan._replace(width=len(columns)), workers, bar.update)
-                grown.append([replace(forest, features=columns[forest.features]) for forest in forests])
-                spans.append(span)
-                if number + 1 < len(trees):
-                    starts = workers.keep([job(_advance, **part, forests=grown[-1]) for part in inputs], None)
-            fitted = [_stage(read, own) for own in zip(*grown, strict=True)]
-            stages += [_mean(*fitted), *fitted] if averaged else fitted
-    return Fitted(stages, min(spans))
+    outputs = range(len(problem.outputs(tiles[0].layer)))
+
+    def grow(output: int, workers: Workers) -> Fitted:
+        starts: list[Any] = [None] * len(drawn)
+        grown: list[list[Forest]] = []
+        read, spans = rounds[: len(trees)], []
+        if earlier:
+            read, grown = [earlier[output].features, *read], [[earlier[output].forest] * len(fits)]
+            known = {"number": len(trees) + output, "forests": grown[0], "starts": None}
+            starts = workers.keep([job(_advance, drawn=part, **known) for part in drawn], None)
+        for number, count in enumerate(trees):
+            seeded = settings.model_copy(update={"seed": settings.seed + number})
+            inputs = [
+                {"drawn": part, "number": number, "starts": start} for part, start in zip(drawn, starts, strict=True)
+            ]
+            plan = BoostingRound(seeded, count, len(rounds[number].table), fits, bool(grown))
+            columns = _best_columns(inputs, output, wanted.sum(), plan, workers)
+            rows = slice(number % 2, None, 2) if len(trees) > 1 and wanted.sum() > _HALVED_ABOVE else slice(None)
+            jobs = [job(_samples, **part, output=output, columns=columns, rows=rows) for part in inputs]
+            forests, span = _fit(jobs, plan._replace(width=len(columns)), workers, bar.update)
+            grown.append([replace(forest, features=columns[forest.features]) for forest in forests])
+            spans.append(span)
+            if number + 1 < len(trees):
+                starts = workers.keep([job(_advance, **part, forests=grown[-1]) for part in inputs], None)
+        stages = [_stage(read, own) for own in zip(*grown, strict=True)]
+        return Fitted([_mean(*stages), *stages] if averaged else stages, min(spans))
+
+    with progress_bar(len(outputs) * len(fits) * total, f"{label}: fitting", workers.progress) as bar:
+        fitted = side_by_side([partial(grow, one) for one in outputs], fit_bytes(settings, wanted.sum()), workers)
+    return Fitted([stage for one in fitted for stage in one.stages], min(one.workers for one in fitted))
 
 
 def problem_samples(
@@ -137,7 +144,8 @@ def _best_columns(
     columns, keep = np.arange(plan.width, dtype=np.int32), plan.settings.keep
     if not 0 < keep < plan.width:
         return columns
-    jobs = [job(_samples, **part, output=output, columns=columns, step=_trial_step(samples)) for part in inputs]
+    rows = slice(None, None, _trial_step(samples))
+    jobs = [job(_samples, **part, output=output, columns=columns, rows=rows) for part in inputs]
     gains = workers.one(job(feature_gains, parts=dask.delayed(list)(jobs), plan=plan))
     return np.sort(columns[np.argsort(-gains, kind="stable")[:keep]])
 
@@ -146,14 +154,21 @@ def _trial_step(samples: float) -> int:
     return int(np.clip(samples // _TRIAL_SAMPLES, 1, _TRIAL_STEP))
 
 
-def _check_memory(samples: float, widths: Sequence[int], settings: Settings, workers: Workers) -> None:
+def fit_bytes(settings: Settings, samples: float, widths: Sequence[int] = ()) -> float:
+    """The memory of a fit whose rounds have so many features; by default the most that they can draw."""
+    widths = widths or [settings.probes + settings.pairs] * math.ceil(
+        settings.trees / (settings.refresh or settings.trees)
+    )
     fitted = max(min(max(widths), settings.keep or max(widths)), max(widths) / _trial_step(samples))
-    held = 1.5 * sum(widths)  # with what the allocator loses between the tiles' matrices
-    needed, memory = samples * (held + BYTES_PER_CELL * fitted), workers.memory_per_thread() * workers.threads
+    return max(samples, 1) * (_HELD * sum(widths) + BYTES_PER_CELL * fitted)
+
+
+def _check_memory(samples: float, widths: Sequence[int], settings: Settings, workers: Workers) -> None:
+    needed, memory = fit_bytes(settings, samples, widths), workers.memory_per_thread() * workers.threads
     if needed > memory:
         raise InputError(
             f"A fit needs about {needed / 1e9:.1f} GB of memory, and there is {memory / 1e9:.1f} GB. "
-            f"--set samples={math.floor(memory / (held + BYTES_PER_CELL * max(widths)))} fits."
+            f"--set samples={math.floor(memory / (_HELD * sum(widths) + BYTES_PER_CELL * max(widths)))} fits."
         )
 
 
@@ -168,12 +183,17 @@ def _fit(
 
 
 def _samples(
-    drawn: TileSamples, number: int, starts: np.ndarray | None, output: int, columns: np.ndarray, step: int = 1
+    drawn: TileSamples,
+    number: int,
+    starts: np.ndarray | None,
+    output: int,
+    columns: np.ndarray,
+    rows: slice = slice(None),
 ) -> Samples:
     starts = np.empty((len(drawn.folds), 0), np.float32) if starts is None else starts
-    matrix = drawn.rounds[number][::step]
+    matrix = drawn.rounds[number][rows]
     matrix = matrix if len(columns) == matrix.shape[1] else matrix.take(columns, axis=1)
-    return Samples(matrix, drawn.targets[::step, output], drawn.folds[::step], starts[::step])
+    return Samples(matrix, drawn.targets[rows, output], drawn.folds[rows], starts[rows])
 
 
 def _advance(drawn: TileSamples, number: int, forests: Sequence[Forest], starts: np.ndarray | None) -> np.ndarray:

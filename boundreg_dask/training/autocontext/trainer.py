@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from boundreg_dask.imagery.base.rescaling import layer_extent
 from boundreg_dask.model.model import Model
 from boundreg_dask.parallel.workers import Workers, job
 from boundreg_dask.storage.paths import write_whole
-from boundreg_dask.training.autocontext.fitting import Fitted, fit_problem, problem_samples
+from boundreg_dask.training.autocontext.fitting import Fitted, fit_bytes, fit_problem, problem_samples
 from boundreg_dask.training.autocontext.problems import (
     CombinerProblem,
     InteriorProblem,
@@ -36,6 +37,7 @@ from boundreg_dask.training.autocontext.validation import Validator
 from boundreg_dask.training.checkpoints import checkpointed
 from boundreg_dask.training.data.examples import Example, Tile, tiles_over
 from boundreg_dask.training.settings import FEWEST_SAMPLES, MOST_SAMPLES, Settings
+from boundreg_dask.training.side_by_side import side_by_side
 
 log = logging.getLogger(__name__)
 _WANTED_PIXELS = 24_000_000  # labelled base pixels, copies included, beyond which more copies add nothing
@@ -92,10 +94,11 @@ class Trainer:
             for chain in range(max(1, len(self.settings.radii)))
         ]
         earlier = [[chain[index]] for chain in self.start.chains] if self.start else [[]] * len(by_chain)
-        fitted = [
-            self._fit(f"stage{index}_chain{chain}", problem, layers, self.fits, label, earlier[chain])
+        fits = [
+            partial(self._fit, f"stage{index}_chain{chain}", problem, layers, self.fits, label, earlier[chain])
             for chain, layers in enumerate(by_chain)
         ]
+        fitted = side_by_side(fits, fit_bytes(self.settings, self.sample_count), self.workers)
         last = index + 1 == self.settings.stages and not self.combines
         self._validate(f"stage{index}", problem, by_chain, fitted, last, label)
         return [parts.stages[0] for parts in fitted]
@@ -106,7 +109,7 @@ class Trainer:
             self.stage(earlier)
         problem, layers = StageProblem(self.settings, self.layout, index), [one for one in self.layers if not one.chain]
         return problem_samples(
-            problem, self._sample_tiles(layers, self.copies), self._wanted(problem, layers), self.workers
+            problem, self._sample_tiles(layers, self.copies), self._wanted(problem, layers, self.workers), self.workers
         )
 
     def combiners(self) -> tuple[Stage, ...]:
@@ -115,7 +118,7 @@ class Trainer:
         settings = self.settings.model_copy(update={"trees": trees, "pairs": pairs, "samples": samples, "refresh": 0})
         problem = CombinerProblem(settings, self.layout, settings.stages - 1, tuple(self.layers))
         earlier = self.start.combiners if self.start else ()
-        fitted = self._fit("combiners", problem, [SINGLE_SCALE], self.fits, "combining radii", earlier)
+        fitted = self._fit("combiners", problem, [SINGLE_SCALE], self.fits, "combining radii", earlier, self.workers)
         self._validate("combiners", problem, [[SINGLE_SCALE]], [fitted], True, "combining radii")
         return tuple(fitted.stages[:: self._stages_each])
 
@@ -126,7 +129,9 @@ class Trainer:
             return earlier
         settings = self.settings.model_copy(update={"loss": "l2", "samples": self.sample_count // 2})
         problem = InteriorProblem(settings, self.layout, settings.stages - 1)
-        fitted = self._fit("interior", problem, [SINGLE_SCALE], (None,), "class 0", [earlier] if earlier else [])
+        fitted = self._fit(
+            "interior", problem, [SINGLE_SCALE], (None,), "class 0", [earlier] if earlier else [], self.workers
+        )
         return fitted.stages[0]
 
     def _sample_tiles(self, layers: Sequence[Layer], copies: int) -> list[SampleTile]:
@@ -139,12 +144,12 @@ class Trainer:
             for copy in range(copies + 1)
         ]
 
-    def _wanted(self, problem: RegressionProblem, layers: Sequence[Layer]) -> np.ndarray:
+    def _wanted(self, problem: RegressionProblem, layers: Sequence[Layer], workers: Workers) -> np.ndarray:
         key, samples = (type(problem), tuple(layers)), problem.settings.samples or self.sample_count
         if key not in self._counts:
-            tiles, shared = self._sample_tiles(layers, 0), self.workers.share(problem)
+            tiles, shared = self._sample_tiles(layers, 0), workers.share(problem)
             self._counts[key] = np.array(
-                self.workers.run((job(count_pixels, problem=shared, tile=tile) for tile in tiles), len(tiles), None)
+                workers.run((job(count_pixels, problem=shared, tile=tile) for tile in tiles), len(tiles), None)
             )
         counts = np.repeat(self._counts[key], self.copies + 1, axis=0)
         if isinstance(problem, InteriorProblem):  # its score is a share of a region, so the classes keep their odds
@@ -159,10 +164,11 @@ class Trainer:
         fits: tuple[bool | None, ...],
         label: str,
         earlier: Sequence[Stage],
+        workers: Workers,
     ) -> Fitted:
         def fit() -> dict[str, Any]:
-            tiles, wanted = self._sample_tiles(layers, self.copies), self._wanted(problem, layers)
-            stages, span = fit_problem(problem, tiles, wanted, fits, self.workers, label, earlier)
+            tiles, wanted = self._sample_tiles(layers, self.copies), self._wanted(problem, layers, workers)
+            stages, span = fit_problem(problem, tiles, wanted, fits, workers, label, earlier)
             return {"workers": span, **stage_parts(stages)}
 
         parts = checkpointed(self.folder / f"{name}.zip", fit)

@@ -4,8 +4,8 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import Any
 
@@ -17,13 +17,15 @@ from boundreg_dask.errors import InputError
 from boundreg_dask.forest.tables import Forest
 from boundreg_dask.parallel.cluster import POLL, USABLE_MEMORY, Cluster, patience
 from boundreg_dask.parallel.workers import job
+from boundreg_dask.storage.guard import check_guards
 from boundreg_dask.training.boosting.fit_share import FitBroken, close_share, fit_share, open_share
 from boundreg_dask.training.boosting.local_boosting import BYTES_PER_CELL, BoostingRound, Samples, check_enough
 
 log = logging.getLogger(__name__)
 ATTEMPTS = 5
 ROWS_PER_WORKER = 50_000  # with fewer, exchanging histograms outweighs building them
-_ONE_FIT_AT_A_TIME = threading.Lock()  # two fits that each hold a worker that the other needs would wait for ever
+_fitting: set[str] = set()  # the workers that this process's fits have taken
+_freed = threading.Condition()
 
 
 def fit_on_cluster(
@@ -35,8 +37,7 @@ def fit_on_cluster(
     check_enough(sizes.sum(axis=0))
     cause = None
     for _ in range(ATTEMPTS):
-        with _ONE_FIT_AT_A_TIME:
-            teams = _teams(cluster, sizes.sum(axis=0), plan.width)[: len(plan.fits)]
+        with _taken_teams(cluster, sizes.sum(axis=0), plan) as teams:
             try:
                 held = [_partition(tiles, sizes, team, cluster.client) for team in teams]
                 forests = _fit(held, plan, teams, cluster)
@@ -56,7 +57,23 @@ def _fold_sizes(samples: Samples) -> np.ndarray:
     return np.bincount(samples.folds, minlength=2)
 
 
-def _teams(cluster: Cluster, in_each_fold: np.ndarray, width: int) -> list[list[str]]:
+@contextmanager
+def _taken_teams(cluster: Cluster, in_each_fold: np.ndarray, plan: BoostingRound) -> Iterator[list[list[str]]]:
+    """A team for each of the plan's fits, or as many as are free. It waits for one."""
+    with _freed:
+        while not (teams := _free_teams(cluster, in_each_fold, plan.width)[: len(plan.fits)]):
+            _freed.wait(POLL)
+            check_guards()
+        _fitting.update(*teams)
+    try:
+        yield teams
+    finally:
+        with _freed:
+            _fitting.difference_update(*teams)
+            _freed.notify_all()
+
+
+def _free_teams(cluster: Cluster, in_each_fold: np.ndarray, width: int) -> list[list[str]]:
     """Each has two workers or more if there are, and enough to hold the samples. Its size decides the trees."""
     rows = int(in_each_fold.sum())
     workers = cluster.present()
@@ -68,7 +85,8 @@ def _teams(cluster: Cluster, in_each_fold: np.ndarray, width: int) -> list[list[
             f"for it. Add workers or memory, or --set samples={int(rows * available / needed)}."
         )
     size = min(max(2, int(np.ceil(needed / room)), rows // ROWS_PER_WORKER), len(workers), int(in_each_fold.min()))
-    return [sorted(workers)[first : first + size] for first in range(0, len(workers) - size + 1, size)]
+    free = sorted(set(workers) - _fitting)
+    return [free[first : first + size] for first in range(0, len(free) - size + 1, size)]
 
 
 def _partition(tiles: Sequence[Delayed], sizes: np.ndarray, team: list[str], client: Any) -> list[distributed.Future]:
@@ -104,7 +122,7 @@ def _fit(
     fits = {uuid.uuid4().hex: team for team in teams}
     shares: list[distributed.Future] = []
     try:
-        _wait(samples, everyone, cluster)  # a share holds its thread, which another's samples may need
+        _wait(samples, everyone, cluster)
         for (fit, team), own, parts in zip(fits.items(), plan.split(len(teams)), held, strict=True):
             try:
                 client.run(open_share, fit, team, workers=team)
@@ -127,6 +145,7 @@ def _wait(futures: list[distributed.Future], team: list[str], cluster: Cluster) 
     while futures:
         with suppress(TimeoutError):
             futures[0].exception(timeout=POLL)
+        check_guards()
         if not set(team) <= set(cluster.present()):
             raise FitBroken("a worker has gone")
         for ended in [future for future in futures if future.done()]:

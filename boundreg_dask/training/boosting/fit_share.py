@@ -61,6 +61,7 @@ def fit_share(
     """The task of each worker in the team. All return the same forests."""
     worker = distributed.get_worker()
     rank = team.index(worker.address)
+    distributed.secede()  # or another team would wait for the samples that lie here
     try:
         share = _shares[fit, rank]
         with _child() as child, _Peers(worker, fit, team, rank) as peers:

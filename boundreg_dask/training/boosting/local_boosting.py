@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -15,8 +14,10 @@ from dask.delayed import Delayed
 from boundreg_dask.errors import InputError
 from boundreg_dask.forest.tables import Forest, compile_forest
 from boundreg_dask.parallel.workers import Workers
+from boundreg_dask.storage.guard import check_guards
 from boundreg_dask.training import OPENMP
 from boundreg_dask.training.settings import Settings
+from boundreg_dask.training.side_by_side import in_threads
 
 MIN_SAMPLES = 20
 _CELLS_PER_THREAD = 40_000_000  # a smaller fit gains little from a second thread, and loses much if its core is busy
@@ -129,7 +130,7 @@ def check_enough(in_each_fold: Any) -> None:
 def fit_here(
     jobs: Sequence[Delayed], plan: BoostingRound, workers: Workers, tick: Callable[[int], Any]
 ) -> list[Forest]:
-    """In this process. No other task runs meanwhile: they would fight for cores."""
+    """In this process. No other task runs on these threads meanwhile: they would fight for cores."""
     parts = workers.run(jobs, len(jobs), None)
     check_enough(sum(np.bincount(part.folds, minlength=2) for part in parts))
     return fit_samples(parts, plan, workers.threads, tick)
@@ -154,21 +155,14 @@ def fit_samples(
         datasets.append(everything if fold is None else everything.subset(chosen).construct())
         if plan.continued:
             datasets[-1].set_field("init_score", starts[chosen, number].astype(float))
-    stopped = threading.Event()
 
     def after_tree(_: Any) -> None:
-        if stopped.is_set():
-            raise CancelledError
+        check_guards()
         tick(1)
 
     def fit(rows: Any) -> Forest:
         booster = lightgbm.train(options, rows, plan.trees, callbacks=[after_tree])
         return compile_forest(booster.dump_model(), plan.settings.depth)
 
-    if machines > 1:  # LightGBM's network belongs to the thread that joined it
-        return [fit(rows) for rows in datasets]
-    with ThreadPoolExecutor(threads // threads_each) as pool:
-        try:
-            return list(pool.map(fit, datasets))
-        finally:
-            stopped.set()  # or Ctrl-C would wait for the fits to end
+    # LightGBM's network belongs to the thread that joined it.
+    return in_threads([partial(fit, rows) for rows in datasets], 1 if machines > 1 else threads // threads_each)
