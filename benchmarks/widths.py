@@ -22,7 +22,7 @@ def read(path):
 def width_figures(out, labels):
     """Wherever a crest of the mask lies on a true road, its width is set against that at the nearest centerline."""
     found, true, overlaps = [], [], np.zeros((1 + len(CONSTANTS), 2))
-    for folder in sorted(Path(out).iterdir()):
+    for folder in sorted(path.parent for path in Path(out).glob("*/mask.tif")):
         label = read(next(Path(labels).glob(f"{folder.name}.*")))
         road, radius, mask = label > label.max() / 2, read(folder / "radius.tif"), read(folder / "mask.tif") > 0
         crest, padded = (radius > 0) & mask, np.pad(road, 40, "edge")

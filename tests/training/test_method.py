@@ -130,7 +130,9 @@ def test_two_trained_radii_give_all_from_5_to_14(tmp_path, way):
     assert error <= 1
     assert np.array_equal(radius > 0, read_raster(out / "ridges.tif") > 0)
     found, true = read_raster(out / "mask.tif") > 0, mask[:601, :599] > 0
-    assert (found & true).sum() / (found | true).sum() > 0.7
+    iou = (found & true).sum() / (found | true).sum()
+    assert iou > 0.7
+    assert load(model).validation_[-1]["mask_iou"] == pytest.approx(iou, abs=0.15)
     lines = read_lines(out).query("length > 50")
     own = shapely.distance(lines.interpolate(0.5, normalized=True).to_numpy()[:, None], on_map(roads)).argmin(axis=1)
     assert np.median(np.abs(lines["width"] - 2 * radii[own])) <= 2

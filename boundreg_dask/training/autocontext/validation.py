@@ -1,17 +1,19 @@
 """How well each stage does on labels that its trees did not learn from, and where it does worst."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from boundreg_dask.crests.drawing import draw
+from boundreg_dask.crests.curves import Curves
+from boundreg_dask.crests.drawing import draw, draw_discs
 from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.crests.surface import HeldScores, Surface, score_window
 from boundreg_dask.evaluation.matching import Matches, best_rates, match, pixels_of, rates
 from boundreg_dask.filters.measures import coverage
 from boundreg_dask.geometry.area import Area
-from boundreg_dask.geometry.windows import Window
+from boundreg_dask.geometry.windows import Window, crop
 from boundreg_dask.labels.labels import UNLABELLED
 from boundreg_dask.parallel.workers import Workers, job
 from boundreg_dask.report.training_report import Miss, miss_picture
@@ -24,6 +26,7 @@ from boundreg_dask.training.settings import Settings
 COARSE = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.85])
 FINE = np.array([0.06, 0.1, 0.14, 0.18, 0.22, 0.26, 0.3, 0.33, 0.36, 0.39, 0.42, 0.45, 0.5, 0.56, 0.64, 0.74, 0.85])
 MAX_TILES, MISSES, _MISS_SIDE = 40, 12, 256
+_IOU_SLACK = 0.003  # among masks that are as good as that, F decides
 
 
 class ValidationTile(NamedTuple):
@@ -65,13 +68,20 @@ class Validator:
         ]
 
     def measure(self, scores: Sequence[ScoreMap], finely: bool, label: str) -> dict[str, Any]:
-        """F, precision and recall at the best threshold, and the curve as (recall, precision)."""
+        """F, precision and recall at the best threshold, and the curve as (recall, precision).
+
+        With radii, the best is that of the best mask. F asks for a place within a few pixels, however wide the road
+        is, and so would rather leave the widest out.
+        """
         thresholds = FINE if finely else COARSE
-        counts = self._total_counts(scores, thresholds, f"{label}: validating")
+        counts, masks = np.hsplit(self._total_counts(scores, thresholds, f"{label}: validating"), [4])
         precision, recall, _ = rates(counts)
-        return best_rates(counts, thresholds) | {
-            "curve": np.column_stack([recall, precision])[counts[:, 3] > 0].round(4).tolist()
-        }
+        curve = {"curve": np.column_stack([recall, precision])[counts[:, 3] > 0].round(4).tolist()}
+        if not masks.size:
+            return best_rates(counts, thresholds) | curve
+        iou = masks[:, 0] / np.maximum(masks[:, 1], 1)
+        best = np.flatnonzero(iou >= iou.max() - _IOU_SLACK)
+        return best_rates(counts[best], thresholds[best]) | curve | {"mask_iou": round(float(iou.max()), 4)}
 
     def measure_at(self, scores: Sequence[ScoreMap], threshold: float) -> dict[str, Any]:
         thresholds = np.array([threshold])
@@ -89,34 +99,62 @@ class Validator:
 
 
 def held_scores(example: Example, scores: Sequence[ScoreMap], held: Window) -> HeldScores:
-    """The out-of-fold scores as a run would have stored them, at their best radius."""
-    best = score_bytes(np.maximum.reduce([one.on_working_grid(example, 0, held) for one in scores]))
-    best[coverage(example.image.read(held.scale(2))[1]) == 0] = MASKED
-    return HeldScores(best[None], held, example.region)
+    """The out-of-fold scores as a run would have stored them."""
+    layers = sorted(scores, key=lambda one: one.layer.radius)
+    values = np.stack([score_bytes(one.on_working_grid(example, 0, held)) for one in layers])
+    values[:, coverage(example.image.read(held.scale(2))[1]) == 0] = MASKED
+    return HeldScores(values, held, example.region, tuple(one.layer.radius for one in layers))
 
 
-def _matches(tile: ValidationTile, thresholds: Any) -> list[Matches]:
-    example, block = tile.example, tile.window.scale(2)
-    surface = Surface(
-        held_scores(example, tile.scores, score_window(block, tile.lines).clip(example.region)), block, tile.lines
-    )
-    around = block.grow(tile.tolerance + 1).clip(example.base_region)
-    truth = example.read("truth", around).max(axis=0)
-    known = (truth != UNLABELLED) & example.image.read(around)[1] & (example.folds(around, 0.5) | (not tile.only_aside))
-    marks, matches = pixels_of((truth > 0) & known, around), []
-    for threshold in thresholds:
-        curves = surface.curves(threshold, example.base_region, Area())
-        lines = draw(curves.points + 0.5 + surface.window.within(around)[:2], curves.chains.starts, around.shape)
-        matches.append(match(marks, pixels_of(lines & known, around), block, tile.tolerance))
-    return matches
+class _Comparison:
+    """One tile's crests against its labels, at any threshold."""
+
+    def __init__(self, tile: ValidationTile) -> None:
+        example, self._block, self._tile = tile.example, tile.window.scale(2), tile
+        scores = held_scores(example, tile.scores, score_window(self._block, tile.lines).clip(example.region))
+        self._surface = Surface(scores, self._block, tile.lines)
+        self._around = around = self._block.grow(tile.tolerance + 1).clip(example.base_region)
+        truth = example.read("truth", around).max(axis=0)
+        counted = example.image.read(around)[1] & (example.folds(around, 0.5) | (not tile.only_aside))
+        self._known, self._widths = counted & (truth != UNLABELLED), truth * (truth != UNLABELLED)
+        self._marks = pixels_of((truth > 0) & self._known, around)
+
+    def curves(self, threshold: float) -> Curves:
+        return self._surface.curves(threshold, self._tile.example.base_region, Area())
+
+    def matches(self, curves: Curves) -> Matches:
+        lines = draw(self._placed(curves), curves.chains.starts, self._around.shape)
+        return match(self._marks, pixels_of(lines & self._known, self._around), self._block, self._tile.tolerance)
+
+    def overlap(self, curves: Curves) -> list[int]:
+        """The pixels that both the curves' mask and the labels' cover, and those that either does."""
+        found = self._mask(self._placed(curves), self._surface.radii_along(curves.chains))
+        return [int((found & self._true_mask).sum()), int((found | self._true_mask).sum())]
+
+    @cached_property
+    def _true_mask(self) -> np.ndarray:
+        return self._mask(np.argwhere(self._widths) + 0.5, self._widths[self._widths > 0] / 2)
+
+    def _mask(self, centres: np.ndarray, radii: np.ndarray) -> np.ndarray:
+        discs = draw_discs(centres, np.column_stack([radii, radii]), self._around.shape)
+        return crop(discs & self._known, self._around, self._block)
+
+    def _placed(self, curves: Curves) -> np.ndarray:
+        return curves.points + 0.5 + self._surface.window.within(self._around)[:2]
 
 
 def _counts(tile: ValidationTile, thresholds: np.ndarray) -> list[list[int]]:
-    return [matches.counts for matches in _matches(tile, thresholds)]
+    """For each threshold, those of `Matches`, and then of the masks if the scores have radii."""
+    compared, has_radii = _Comparison(tile), tile.scores[0].layer.radius > 0
+    return [
+        compared.matches(curves).counts + (compared.overlap(curves) if has_radii else [])
+        for curves in map(compared.curves, thresholds)
+    ]
 
 
 def _misses(tile: ValidationTile, threshold: float, count: int) -> list[Miss]:
-    (matches,) = _matches(tile, [threshold])
+    compared = _Comparison(tile)
+    matches = compared.matches(compared.curves(threshold))
     kinds = matches.found[matches.confirmed], matches.found[~matches.confirmed], matches.truth[~matches.recalled]
 
     def within(cell: Window) -> list[np.ndarray]:
