@@ -62,7 +62,7 @@ def best_canny(images, numbers):
 
 
 def main(out, images, labels, *options):
-    folders = sorted(Path(out).iterdir())
+    folders = sorted(Path(out).glob("*/"))
     numbers = [read(Path(labels) / f"{folder.name}.png").astype(int) for folder in folders]
     lines = [burnt(folder / "lines.gpkg", own.shape) > 0 for folder, own in zip(folders, numbers, strict=True)]
     matched, fields, regions = np.sum(

@@ -25,7 +25,7 @@ def test_the_fields_model_gives_fields_that_do_not_overlap(data, tmp_path):
     succeed("run", fields / "images", "-m", "fields", "-o", tmp_path, "--tile-size", 512)
     assert printed("evaluate", tmp_path, fields / "labels")["centerline"] > 0.79
     counts = []
-    for folder in tmp_path.iterdir():
+    for folder in tmp_path.glob("*/"):
         regions, numbers = (
             geopandas.read_file(folder / "regions.gpkg"),
             read(fields / f"labels/{folder.name}.png").astype(int),
