@@ -8,6 +8,8 @@ from boundreg_dask.geometry.windows import Window
 
 LARGEST, USUAL, SMALLEST = 2560, 1536, 64  # automatic tile sides, in working pixels
 _LEAN = 1.25 * 2**30  # bytes; beyond this, getting the memory for a tile above the usual costs more than halos do
+_PROCESS = 400 * 2**20  # bytes of libraries and compiled code, which automatic tiles leave room for
+_WORTHWHILE = 384  # but not by going below this side, where nearly all the work would be halos
 MAX_CHUNK, MAX_TILES = 768, 2_000_000
 
 
@@ -58,7 +60,9 @@ def make_plan(
     sides = range(LARGEST, SMALLEST - 1, -SMALLEST)
     fitting = [side for side in sides if cost.peak(side, extent) <= (memory if side <= USUAL else min(memory, _LEAN))]
     if tile_size is None and tiles:
-        side = _even_split(extent, fitting[0], threads) if fitting else SMALLEST
+        spare = memory - _PROCESS / threads
+        modest = [side for side in fitting if side <= _WORTHWHILE or cost.peak(side, extent) <= spare]
+        side = _even_split(extent, modest[0], threads) if modest else SMALLEST
     else:
         side = min(math.ceil((tile_size or 2**62) / cost.input_pixels), max(extent.shape))
     chunks = math.ceil(side / MAX_CHUNK)

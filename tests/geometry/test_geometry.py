@@ -45,3 +45,7 @@ def test_a_refusal_names_a_tile_size_that_fits(memory, input_pixels):
         make_plan(extent, cost, memory, 1, tiles=False)
     suggested = int(str(refusal.value).split("--tile-size ")[1].split()[0])
     assert make_plan(extent, cost, memory, 1, tile_size=suggested).peak_bytes <= memory
+
+
+def test_automatic_tiles_leave_room_for_the_process_itself():
+    assert make_plan(Window(0, 0, 9000, 9000), COST, 600e6, 1).peak_bytes < 200e6
