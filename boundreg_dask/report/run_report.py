@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageChops
@@ -18,12 +18,10 @@ from boundreg_dask.report.map.layers import Layer, PartsLayer, open_layers
 from boundreg_dask.report.map.page import Backdrop, MapPage, Shown, map_page
 from boundreg_dask.report.map.pictures import BACKGROUND, Picture, crop_pictures
 from boundreg_dask.report.map.places import faint_places, feature_places, in_turn, sight
-from boundreg_dask.report.map.selection import MAX_LINES as MAX_LINES
 from boundreg_dask.report.map.selection import Selection, merged, select
 from boundreg_dask.report.pages import as_image, data_in, picture_url, sentence, with_data
 from boundreg_dask.report.preview import Preview
-from boundreg_dask.results.records import record_of
-from boundreg_dask.results.results import Result, find_results
+from boundreg_dask.results.results import Result
 from boundreg_dask.storage.paths import write_whole
 from boundreg_dask.storage.score_store import MASKED
 from boundreg_dask.vectors.styles import confidence_categories
@@ -170,25 +168,3 @@ def redrawn_report(result: Result, record: dict[str, Any], drafts: Mapping[str, 
     with ExitStack() as stack:
         page = run_page(record, ground.backdrop, open_layers(files, result.grid, stack))
     return ground.with_crops(page, data_in(ground.page, "crops") or ())
-
-
-class LineSummary(NamedTuple):
-    total: int
-    metres: float
-    longest: np.ndarray
-    file: str = "lines.gpkg"
-
-
-def summary_of(draft: UPath) -> UPath:
-    return draft
-
-
-def with_other_lines(page: bytes, draft: UPath, base: Grid, shown: Window, threshold: float) -> bytes:
-    """`redrawn_report`, for a draft of lines.gpkg."""
-    record, folder = record_of(draft) or {}, draft.parent.parent
-    if (folder / "report.html").exists():
-        return redrawn_report(find_results(folder)[0], record, {"lines.gpkg": draft})
-    with ExitStack() as stack:
-        backdrop = Backdrop.in_page(page) or Ground([Result(folder, (), record)]).backdrop
-        layers = open_layers({"lines.gpkg": draft}, Grid.from_json(record["image"]["grid"]), stack)
-        return with_data(run_page(record, backdrop, layers).html, "crops", data_in(page, "crops") or ())
