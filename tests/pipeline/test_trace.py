@@ -160,7 +160,7 @@ def test_the_report_follows_the_lines_that_replace_a_runs_own(ortho, model, resu
     succeed("trace", out, "-o", out / "lines.gpkg", "--overwrite", "--threshold", 0.9)
     succeed("run", ortho, "-m", model, "-o", fresh, "--threshold", 0.9)
     old, new, expected = (
-        re.sub(r"[\d.]+ s<", "", (folder / "report.html").read_text()) for folder in (results, out, fresh)
+        re.sub(r'\d+\.\d s[<"]', "", (folder / "report.html").read_text()) for folder in (results, out, fresh)
     )
     assert old != new == expected
     succeed("trace", out, "-o", out / "lines.gpkg", "--overwrite")
