@@ -193,6 +193,52 @@ class Detector(BaseEstimator):
         data = self._training_set(_opened(images, **reading), labels, query, aoi, align, _model_of(start))
         return self._learn(partial(train, data), work_dir, report)
 
+    @with_keywords
+    def learn_bank(
+        self,
+        places: Sequence[tuple[Any, Any]],
+        *,
+        leave_out: Sequence[tuple[Any, Any]] = (),
+        batches: int | None = None,
+        teacher: PathLike | Detector | None = None,
+        layer: str | None = None,
+        where: str | None = None,
+        work_dir: PathLike | None = None,
+        report: PathLike | None = None,
+        **reading: Any,
+    ) -> Self:
+        """Train a model with a deep filter bank of its own. It needs the extra `bank`.
+
+        Parameters
+        ----------
+        places : list of (images, labels)
+            Each pair as `fit` takes it.
+        leave_out : list of (images, labels)
+            Further places, kept from the bank until the trees and the threshold are chosen on them.
+        batches : int, optional
+            How long the bank learns. By default it is the preset's, which is thousands.
+        teacher : str, path or detector, optional
+            Also learn from what this model's bank sees.
+        layer, where, work_dir, report, **reading
+            As for `fit`.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> trial = boundreg_dask.CenterlineDetector(stages=1, trees=10, samples=2000, copies=0)
+        >>> trial.learn_bank([("ortho.tif", "roads.gpkg")], batches=5).info()["deep_bank"]
+        {'layers': ...}
+        """
+        kept, aside = ([(_opened(images, **reading), labels) for images, labels in own] for own in (places, leave_out))
+        query = VectorQuery(layer, where)
+        recipe = BankRecipe.of(
+            kept, aside, self.preset, batches, _model_of(teacher), self._changes() | {"task": self.task}, query
+        )
+        return self._learn(recipe.train, work_dir, report)
+
     def _learn(
         self, learn: Callable[[UPath, Workers], Trained], work_dir: PathLike | None, report: PathLike | None
     ) -> Self:
@@ -547,50 +593,6 @@ class CenterlineDetector(Detector):
     """
 
     task = "centerlines"
-
-    @with_keywords
-    def learn_bank(
-        self,
-        places: Sequence[tuple[Any, Any]],
-        *,
-        leave_out: Sequence[tuple[Any, Any]] = (),
-        batches: int | None = None,
-        teacher: PathLike | Detector | None = None,
-        layer: str | None = None,
-        where: str | None = None,
-        work_dir: PathLike | None = None,
-        report: PathLike | None = None,
-        **reading: Any,
-    ) -> Self:
-        """Train a model with a deep filter bank of its own. It needs the extra `bank`.
-
-        Parameters
-        ----------
-        places : list of (images, labels)
-            Each pair as `fit` takes it.
-        leave_out : list of (images, labels)
-            Further places, kept from the bank until the trees and the threshold are chosen on them.
-        batches : int, optional
-            How long the bank learns. By default it is the preset's, which is thousands.
-        teacher : str, path or detector, optional
-            Also learn from what this model's bank sees.
-        layer, where, work_dir, report, **reading
-            As for `fit`.
-
-        Returns
-        -------
-        self
-
-        Examples
-        --------
-        >>> trial = boundreg_dask.CenterlineDetector(stages=1, trees=10, samples=2000, copies=0)
-        >>> trial.learn_bank([("ortho.tif", "roads.gpkg")], batches=5).info()["deep_bank"]
-        {'layers': ...}
-        """
-        kept, aside = ([(_opened(images, **reading), labels) for images, labels in own] for own in (places, leave_out))
-        query = VectorQuery(layer, where)
-        recipe = BankRecipe.of(kept, aside, self.preset, batches, _model_of(teacher), self._changes(), query)
-        return self._learn(recipe.train, work_dir, report)
 
 
 @_with_parameters

@@ -17,7 +17,7 @@ link_split() {
     ln -s "$1/labels/$(basename "${image%.*}")".* "$part/labels"
   done
 }
-outlines=(learn-bank "$scratch"/0/{images,labels} --leave-out "$scratch"/1/{images,labels} --set task=boundaries)
+outlines=(learn-bank "$scratch"/0/{images,labels} --leave-out "$scratch"/1/{images,labels} --task boundaries)
 
 case $name in
   roads | roads-accurate)

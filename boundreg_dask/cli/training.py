@@ -11,6 +11,9 @@ from boundreg_dask.cli import options as shared
 from boundreg_dask.errors import InputError
 
 log = logging.getLogger(__name__)
+task = click.option(
+    "--task", type=click.Choice(["centerlines", "boundaries"]), help="What to find.  [default: centerlines]"
+)
 
 
 @click.command()
@@ -18,7 +21,7 @@ log = logging.getLogger(__name__)
 @click.argument("labels")
 @shared.training
 @click.option("--from", "start", metavar="MODEL", help="Adapt this model, such as roads, and do not start afresh.")
-@click.option("--task", type=click.Choice(["centerlines", "boundaries"]), help="What to find.  [default: centerlines]")
+@task
 @click.option("--preset", default="default", metavar="default|accurate|paper|pb", help="The settings to start from.")
 @click.option("--align/--no-align", default=True, help="First move labels that are some metres off onto the imagery.")
 @shared.aoi
@@ -58,6 +61,7 @@ def train(images: str, labels: str, start: str | None, changes: tuple[str, ...],
     metavar="IMAGES LABELS",
     help="A further place, kept from the bank until the trees and the threshold are chosen on it; may be repeated.",
 )
+@task
 @click.option("--preset", default="default", metavar="default|accurate", help="A small bank, or a large one.")
 @click.option("--batches", type=int, metavar="N", help="How long the bank learns.  [default: the preset's]")
 @click.option("--teacher", metavar="MODEL", help="Also learn from what this model's bank sees.")
@@ -66,7 +70,7 @@ def train(images: str, labels: str, start: str | None, changes: tuple[str, ...],
 @shared.working
 @shared.overwrite
 def learn_bank(places: tuple[str, ...], leave_out: tuple[tuple[str, str], ...], **options: Any) -> None:
-    """Train a centerline model with a deep filter bank of its own. It needs the extra `bank`.
+    """Train a model with a deep filter bank of its own. It needs the extra `bank`.
 
     Each pair of IMAGES and LABELS is one place, as `train` takes them.
     """
@@ -83,6 +87,7 @@ def learn_bank(places: tuple[str, ...], leave_out: tuple[tuple[str, str], ...], 
     )
     teacher = load_model(options["teacher"]) if options["teacher"] else None
     changes, query = parsed_changes(options["changes"]), VectorQuery(options["layer"], options["where"])
+    changes |= {"task": options["task"]} if options["task"] else {}
     recipe = BankRecipe.of(kept, aside, options["preset"], options["batches"], teacher, changes, query)
     train_to_file(recipe.train, [*places, *chain(*leave_out)], options)
 

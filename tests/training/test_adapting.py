@@ -56,7 +56,7 @@ def test_python_adapts_a_detector_and_leaves_it_as_it_was(detector, countryside)
     assert detector.info()["digest"] == digest != adapted.info()["digest"]
 
 
-def test_a_loaded_boundary_model_of_format_1_adapts_too(tmp_path):
+def test_a_loaded_boundary_model_adapts_too(tmp_path):
     numbers = np.kron(np.arange(1, 17).reshape(4, 4), np.ones((90, 90), np.uint8)).astype(np.uint8)
     random = np.random.default_rng(0)
     pixels = random.integers(60, 200, (3, 17))[:, numbers] + random.normal(0, 2, numbers.shape)
