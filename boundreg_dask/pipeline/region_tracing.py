@@ -9,20 +9,18 @@ from upath import UPath
 
 from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.errors import InputError, with_keywords
-from boundreg_dask.geometry.grid import same_crs
-from boundreg_dask.network.network_exports import claim_export, export_crs, export_network, remove_journals
+from boundreg_dask.network.network_exports import export_network
 from boundreg_dask.parallel.graph import Graph
 from boundreg_dask.parallel.opening import open_workers
 from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.pipeline.regions import RegionOptions, add_regions
+from boundreg_dask.pipeline.remade_file import RemadeFile, scored_result
 from boundreg_dask.pipeline.retracing import stored_part
 from boundreg_dask.pipeline.scene_scores import SceneScores
-from boundreg_dask.pipeline.shard_files import scratch_folder, streamed
-from boundreg_dask.report.run_report import redrawn_report
-from boundreg_dask.results.output_folder import PARTS, RESULTS, present
-from boundreg_dask.results.records import is_only_result, is_result, record_of
-from boundreg_dask.results.results import Result, find_results
-from boundreg_dask.storage.paths import PathLike, drafting, is_local, locate, remove
+from boundreg_dask.pipeline.shard_files import streamed
+from boundreg_dask.results.records import record_of
+from boundreg_dask.results.results import Result
+from boundreg_dask.storage.paths import PathLike, drafting, locate
 from boundreg_dask.storage.score_store import ScoreStore
 from boundreg_dask.storage.stores import damage_reported, store_to_read
 from boundreg_dask.vectors.fiboa import copy_as_fiboa, with_fiboa_fields
@@ -96,55 +94,24 @@ def write_regions(
     result = _boundary_result(folder)
     if UPath(out).suffix.lower() == ".graphml":
         raise InputError(f"{out}: GraphML holds only lines. Write regions to .gpkg, .shp, .geojson or .parquet.")
-    path, base = claim_export(out, overwrite), result.base
-    crs = export_crs(path, base.crs, to_crs)
-    replaces_own = _is_own_regions(path, result, crs)
-    outdated = [result.folder / name for name in PARTS["regions.gpkg"] if replaces_own and name in result.files]
-    if outdated and not (overwrite and all(map(is_only_result, outdated))):
-        raise InputError(f"{path} would take the place of {outdated[0]}. Add --overwrite, or choose another name.")
+    file, base = RemadeFile.claimed(result, "regions.gpkg", out, to_crs, overwrite), result.base
     add, record = _region_tasks(graph := Graph(), result, options)
-    places = [result.folder, path.parent] if workers.client and is_local(path) else [path.parent]
-    with scratch_folder(workers, *places) as scratch:
+    with file.scratch(workers) as scratch:
         batches = streamed(graph, add, scratch, workers)
-        if path.suffix.lower() == ".parquet":
-            with drafting(path) as draft:
-                plain = draft.parent / "plain" / draft.name
-                export_network(UPath(plain), with_fiboa_fields(batches, base), base.crs, crs, record)
-                copy_as_fiboa(plain, draft, path.stem, record)
-        elif replaces_own and "report.html" in result.files:
-            with drafting(result.folder / "report.html") as page, drafting(path) as draft:
-                export_network(UPath(draft), batches, base.crs, crs, record)
-                page.write_bytes(redrawn_report(result, result.record, {"regions.gpkg": UPath(draft)}))
-            remove_journals(path)
-        else:
-            export_network(path, batches, base.crs, crs, record)
-    for parts in outdated:
-        remove(parts)
+        if file.path.suffix.lower() != ".parquet":
+            file.write(batches, record, result.record)
+            return
+        with drafting(file.path) as draft:
+            plain = draft.parent / "plain" / draft.name
+            export_network(UPath(plain), with_fiboa_fields(batches, base), base.crs, file.crs, record)
+            copy_as_fiboa(plain, draft, file.path.stem, record)
 
 
 def _boundary_result(folder: UPath) -> Result:
-    result, *others = find_results(folder)
-    if others:
-        raise InputError(f"{folder} holds the results of {len(others) + 1} images. Name one, such as {result.folder}.")
+    result = scored_result(folder)
     if result.record["model"]["task"] != "boundaries":
         raise InputError(f"{folder} holds centerlines, which make no regions. Run a boundary model, such as fields.")
-    if "scores.zarr" not in result.files:
-        raise InputError(f"{result.folder} has no scores.zarr. Run it again with scores in --outputs.")
     return result
-
-
-def _is_own_regions(path: UPath, result: Result, crs: str | None) -> bool:
-    """Whether the file is this run's `regions.gpkg`. No other may take the name of a result beside it."""
-    if path.name not in RESULTS or path.suffix == ".parquet":  # the results of that name are folders
-        return False
-    local = is_local(path) and is_local(result.folder)
-    if path.name == "regions.gpkg" and (path.parent.samefile(result.folder) if local else path.parent == result.folder):
-        if not same_crs(crs, result.base.crs):
-            raise InputError(f"{path} must stay in the image's CRS, like the results beside it. Choose another name.")
-        return True
-    if any(is_result(other) for other in present(path.parent, RESULTS) if other.name != path.name):
-        raise InputError(f"{path} is the name of another result in that folder. Choose another name.")
-    return False
 
 
 def _region_tasks(graph: Graph, result: Result, options: RegionOptions) -> tuple[Callable[..., Any], dict[str, Any]]:

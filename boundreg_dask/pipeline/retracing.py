@@ -11,24 +11,21 @@ from upath import UPath
 from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.errors import InputError
 from boundreg_dask.geometry.area import Area
-from boundreg_dask.geometry.grid import same_crs
 from boundreg_dask.imagery.ingest import input_files
 from boundreg_dask.imagery.source import Source
 from boundreg_dask.model.model import Model
 from boundreg_dask.model.model_file import DAMAGE, Parts, tracer_of, tracer_parts
-from boundreg_dask.network.network_exports import claim_export, export_crs, export_network, remove_journals
+from boundreg_dask.network.network_exports import claim_export, export_crs, export_network
 from boundreg_dask.parallel.graph import Graph
 from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.pipeline.lines import TraceOptions, streamed_tables
 from boundreg_dask.pipeline.part import Part
 from boundreg_dask.pipeline.raster_scores import raster_scores
+from boundreg_dask.pipeline.remade_file import RemadeFile, check_no_results_beside, scored_result
 from boundreg_dask.pipeline.scene_scores import SceneScores
 from boundreg_dask.pipeline.shard_files import scratch_folder
-from boundreg_dask.report.run_report import redrawn_report
-from boundreg_dask.results.output_folder import PARTS, RESULTS, present
-from boundreg_dask.results.records import is_only_result, is_result, record_of
-from boundreg_dask.results.results import Result, find_results
-from boundreg_dask.storage.paths import check_inputs_are_safe, drafting, is_local, remove
+from boundreg_dask.results.records import record_of
+from boundreg_dask.storage.paths import check_inputs_are_safe
 from boundreg_dask.storage.score_store import ScoreStore
 from boundreg_dask.storage.stores import damage_reported, store_to_read
 from boundreg_dask.tracer.settings import Tracer
@@ -67,39 +64,19 @@ def _stored_tracing(path: UPath) -> tuple[Tracer | None, Part]:
 def trace_results(
     folder: UPath, out: Any, options: TraceOptions, to_crs: str | None, overwrite: bool, workers: Workers
 ) -> None:
-    result, *others = find_results(folder)
-    if others:
-        raise InputError(f"{folder} holds the results of {len(others) + 1} images. Name one, such as {result.folder}.")
-    if "scores.zarr" not in result.files:
-        raise InputError(f"{result.folder} has no scores.zarr. Run it again with scores in --outputs.")
-    scores, base = result.folder / "scores.zarr", result.base
+    result = scored_result(folder)
+    scores = result.folder / "scores.zarr"
     record = record_of(scores) or result.record  # lines.gpkg may have been traced again, with other settings
     lines = LineSettings.model_validate(record["lines"]).at(options.threshold)
-    path = claim_export(out, overwrite)
-    crs = export_crs(path, base.crs, to_crs)
-    replaces_own = _is_own_lines(path, result, crs)
-    outdated = [result.folder / name for name in PARTS["lines.gpkg"] if replaces_own and name in result.files]
-    if outdated and not (overwrite and all(map(is_only_result, outdated))):
-        raise InputError(f"{path} would take the place of {outdated[0]}. Add --overwrite, or choose another name.")
+    file = RemadeFile.claimed(result, "lines.gpkg", out, to_crs, overwrite)
     store, (tracer, part) = ScoreStore.open(scores, record["model"]["resolution"]), _stored_tracing(scores)
     tracer, graph = None if options.crests else tracer, Graph()
     scene = SceneScores(
         lambda _: store, store.extent, store.radii, store.footprints(), result.grid, result.scale, lines, tracer, part
     )
     record = record | {"lines": lines.model_dump(), "traced": tracer is not None}
-    places = [result.folder, path.parent] if workers.client and is_local(path) else [path.parent]
-    with scratch_folder(workers, *places) as scratch:  # a cluster may not see the folder of the file
-        tables = streamed_tables(graph, scene, options, scratch, workers)
-        if replaces_own and "report.html" in result.files:
-            report = result.folder / "report.html"
-            with drafting(report) as page, drafting(path) as draft:  # neither gets its name unless both are whole
-                export_network(UPath(draft), tables, base.crs, crs, record)
-                page.write_bytes(redrawn_report(result, record, {"lines.gpkg": UPath(draft)}))
-            remove_journals(path)
-        else:
-            export_network(path, tables, base.crs, crs, record)
-    for parts in outdated:
-        remove(parts)
+    with file.scratch(workers) as scratch:
+        file.write(streamed_tables(graph, scene, options, scratch, workers), record, record)
 
 
 def trace_raster(
@@ -108,29 +85,7 @@ def trace_raster(
     path, graph = claim_export(out, overwrite), Graph()
     crs = export_crs(path, source.grid.crs, to_crs)
     check_inputs_are_safe(input_files(source), [path])
-    _check_no_results_beside(path)
+    check_no_results_beside(path)
     with scratch_folder(workers, path.parent) as scratch:
         scores = raster_scores(graph, source, model, options, scratch, workers)
         export_network(path, streamed_tables(graph, scores, options, scratch, workers), source.grid.crs, crs, {})
-
-
-def _check_no_results_beside(path: UPath) -> None:
-    if path.name not in RESULTS or path.suffix == ".parquet":  # the results of that name are folders
-        return
-    if any(is_result(other) for other in present(path.parent, RESULTS) if other.name != path.name):
-        raise InputError(f"{path} is the name of another result in that folder. Choose another name.")
-
-
-def _is_own_lines(path: UPath, result: Result, crs: str | None) -> bool:
-    """Whether the file is this run's `lines.gpkg`. Other results must not come to disagree with those beside them."""
-    here = (
-        path.parent.samefile(result.folder)
-        if is_local(path) and is_local(result.folder)
-        else path.parent == result.folder
-    )
-    if here and path.name == "lines.gpkg":
-        if not same_crs(crs, result.base.crs):
-            raise InputError(f"{path} must stay in the image's CRS, like the results beside it. Choose another name.")
-        return True
-    _check_no_results_beside(path)
-    return False
