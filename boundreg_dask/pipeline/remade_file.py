@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,14 +11,14 @@ from upath import UPath
 
 from boundreg_dask.errors import InputError
 from boundreg_dask.geometry.grid import same_crs
-from boundreg_dask.network.network_exports import claim_export, export_crs, export_network, remove_journals
+from boundreg_dask.network.network_exports import claim_export, export_crs, export_network
 from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.pipeline.shard_files import scratch_folder
-from boundreg_dask.report.run_report import redrawn_report
+from boundreg_dask.report.redrawing import with_report_redrawn
 from boundreg_dask.results.output_folder import PARTS, RESULTS, present
 from boundreg_dask.results.records import is_only_result, is_result
 from boundreg_dask.results.results import Result, find_results
-from boundreg_dask.storage.paths import drafting, is_local, remove
+from boundreg_dask.storage.paths import is_local, remove
 from boundreg_dask.vectors.geopackage import Tables
 
 
@@ -73,12 +73,6 @@ class RemadeFile:
 
     def write(self, tables: Iterable[Tables], record: dict[str, Any], reported: dict[str, Any]) -> None:
         """`reported` is the record that a redrawn report shows."""
-        result, path = self.result, self.path
-        if not (self.is_own and "report.html" in result.files):
-            export_network(path, tables, result.base.crs, self.crs, record)
-            return
-        # Neither gets its name unless both are whole.
-        with drafting(result.folder / "report.html") as page, drafting(path) as draft:
-            export_network(UPath(draft), tables, result.base.crs, self.crs, record)
-            page.write_bytes(redrawn_report(result, reported, {path.name: UPath(draft)}))
-        remove_journals(path)
+        own = with_report_redrawn(self.result, self.path, reported) if self.is_own else nullcontext(self.path)
+        with own as path:
+            export_network(path, tables, self.result.base.crs, self.crs, record)
