@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from boundreg_dask.autocontext.scorer import AutoContext
 from boundreg_dask.errors import InputError, with_keywords
 from boundreg_dask.estimators import Detector
-from boundreg_dask.geometry.grid import Grid
+from boundreg_dask.geometry.grid import Grid, pixel_units
 from boundreg_dask.geometry.windows import Window
 from boundreg_dask.imagery.arrays.array_grid import grid_of
 from boundreg_dask.imagery.bands import FALSE_COLOUR, RGB, colour_places
@@ -155,8 +155,9 @@ def overlay(image: Any, lines: Network | None = None, scores: Any = None, *, axe
         curves = [shapely.get_coordinates(line) for line in lines.lines["geometry"]]
         axes.add_collection(LineCollection(curves, colors=_LINE_COLOUR, linewidths=1.2))
     left, low, right, high = source.grid.footprint.bounds
+    down, across = np.divide(source.grid.pixel_metres(), pixel_units(source.grid.transform))  # degrees are not square
     in_pixels = not source.grid.crs and source.grid.transform.a == source.grid.transform.e == 1  # or a window of such
-    axes.set(xlim=(left, right), ylim=(high, low) if in_pixels else (low, high), aspect="equal")
+    axes.set(xlim=(left, right), ylim=(high, low) if in_pixels else (low, high), aspect=down / across)
     axes.ticklabel_format(style="plain", useOffset=False)
     axes.locator_params(nbins=4)
     return axes

@@ -101,6 +101,11 @@ def test_the_picture_follows_the_names_of_the_bands(tmp_path, bands, opened):
     assert np.abs(shown - ([200, 100, 30] if "blue" in names else [240, 200, 100])).max() <= 1
 
 
+def test_a_picture_in_degrees_has_the_shape_of_its_ground(tmp_path):
+    path = write_raster(tmp_path / "in.tif", paint([], (20, 20)), Affine(1e-5, 0, 10, 0, -1e-5, 60), "EPSG:4326")
+    assert plot.overlay(path).get_aspect() == pytest.approx(2, rel=0.01)
+
+
 def test_undeclared_fill_does_not_wash_the_picture_out(tmp_path):
     pixels = paint([ROAD], (200, 300)).astype(np.int16)
     pixels[:, :, 200:] = -9999
