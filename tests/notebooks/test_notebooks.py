@@ -70,7 +70,8 @@ def in_the_last_corner(values):
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.ipynb")))
 def test_it_runs_from_top_to_bottom_on_drawn_data(run, name):
-    assert 0 not in kilometres(run(name))
+    rough_filters = "from boundreg_dask.training.autocontext import sparse_coding\nsparse_coding._STEPS = 10"
+    assert 0 not in kilometres(run(name, rough_filters))  # good ones would take a fifth of all these tests' time
 
 
 def test_the_quick_start_on_an_image_with_an_empty_corner_and_no_crs(run, pixels, mask, tmp_path):
