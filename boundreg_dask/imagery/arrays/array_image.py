@@ -91,7 +91,7 @@ def _holding(image: ArrayImage, count: int, *variables: xarray.Variable) -> Arra
 
 
 def _delayed(variable: xarray.Variable) -> Any:
-    chunk = variable.chunk(-1).data.to_delayed().item()
+    chunk = variable.chunk(-1).data.to_delayed(optimize_graph=False).item()  # or each part would fuse its own way
     return dask.delayed(partial(xarray.Variable, variable.dims))(chunk, dask_key_name=f"variable-{task_token()}")
 
 
