@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
+from types import SimpleNamespace
 from typing import Any
 
 import distributed
@@ -62,6 +63,8 @@ def fit_share(
     worker = distributed.get_worker()
     rank = team.index(worker.address)
     distributed.secede()  # or another team would wait for the samples that lie here
+    plain: Any = SimpleNamespace(**dict(plan.settings))  # their class would make the child import the whole package
+    plan = plan._replace(settings=plain)
     try:
         share = _shares[fit, rank]
         with _child() as child, _Peers(worker, fit, team, rank) as peers:

@@ -6,18 +6,21 @@ import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from dask.delayed import Delayed
 
 from boundreg_dask.errors import InputError
 from boundreg_dask.forest.tables import Forest, compile_forest
-from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.storage.guard import check_guards
 from boundreg_dask.training import OPENMP
-from boundreg_dask.training.settings import Settings
 from boundreg_dask.training.side_by_side import in_threads
+
+if TYPE_CHECKING:  # each fit on a cluster starts processes that import this file
+    from dask.delayed import Delayed
+
+    from boundreg_dask.parallel.workers import Workers
+    from boundreg_dask.training.settings import Settings
 
 MIN_SAMPLES = 20
 _CELLS_PER_THREAD = 40_000_000  # a smaller fit gains little from a second thread, and loses much if its core is busy
