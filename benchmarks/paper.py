@@ -2,6 +2,7 @@
 
     python -m benchmarks.paper DATA OUT [roads] [bsds] [widths]
 
+Roads are read in grey, as the paper read them, except where that is set against the preset's Luv.
 Every figure is from validation images. It writes `figures.json` and one precision-recall plot for each experiment.
 """
 
@@ -17,8 +18,9 @@ from benchmarks.widths import width_figures
 from boundreg_dask import BoundaryDetector, CenterlineDetector, evaluate, plot
 
 TUNING = {"samples": 40_000, "trees": 150, "progress": False}
-PAPER = {"preset": "paper", "stages": 1, "depth": 5}
+PAPER = {"preset": "paper", "stages": 1, "depth": 5, "feature_share": 0.5}
 OURS = {"preset": "default", "normalise": False, "stages": 2, "copies": 0, "learning_rate": 0.12, "pairs": 500}
+OURS |= {"keep": 360, "feature_share": 0.35}  # the same for roads and for photographs
 EXPERIMENTS = {
     "loss": {loss: PAPER | {"loss": loss} for loss in ("l2", "l1", "exponential", "logistic")},
     "depth": {f"depth {depth}": PAPER | {"depth": depth} for depth in (2, 3, 4, 5, 7)},
@@ -34,7 +36,11 @@ EXPERIMENTS = {
     },
     "steered against not": {"steered": OURS, "along the axes": OURS | {"steered": False}},
 }
-ON_ROADS = {"grey against colour": {"grey": PAPER | {"luv": False}, "Luv": PAPER}}
+ON_ROADS = {
+    title: {name: settings | {"luv": False} for name, settings in variants.items()}
+    for title, variants in EXPERIMENTS.items()
+}
+ON_ROADS["grey against colour"] = {"grey": PAPER | {"luv": False}, "Luv": PAPER}
 
 
 def files(folder):
@@ -83,7 +89,7 @@ def studies(data, scratch):
     busiest = sorted(others, key=lambda path: -(roads / f"train/labels/{path.stem}.png").stat().st_size)[:6]
     yield (
         "roads",
-        EXPERIMENTS | ON_ROADS,
+        ON_ROADS,
         Study(
             CenterlineDetector,
             taught,
