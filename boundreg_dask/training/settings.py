@@ -150,7 +150,7 @@ _PAPER = {
     "trees": 250,
     "depth": 7,
     "learning_rate": 0.1,
-    "feature_share": 0.5,
+    "feature_share": 0.25,
     "sharpness": 6,
     "target_reach": 21,
     "people": "merged",
@@ -163,6 +163,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 _BOUNDARIES = {"normalise": False, "planes": "basic,edges", "busy": 0, "target_reach": 8}
 _BOUNDARIES |= {"keep": 360, "feature_share": 0.35, "learning_rate": 0.15}
+_WIDTHS = {"normalise": False}  # a wide road is much of the ground that it would be set against
 # A photograph's pixel is two base pixels.
 _PHOTOGRAPHS = {
     "normalise": False,
@@ -184,8 +185,12 @@ _PAPER_PHOTOGRAPHS = {"samples": 1_000_000, "stages": 4, "target_reach": 20}
 
 def make_settings(task: str, preset: str, changes: Mapping[str, Any], photographs: bool = False) -> Settings:
     """`photographs` is what the labels suggest; a change may overrule it."""
-    photographs = Settings.checked({"photographs": changes.get("photographs", photographs)}).photographs
+    asked = Settings.checked(
+        {"photographs": changes.get("photographs", photographs), "radii": changes.get("radii", ())}
+    )
+    photographs = asked.photographs
     values = {"task": task, "photographs": photographs} | (_BOUNDARIES if task == "boundaries" else {})
+    values |= _WIDTHS if asked.radii else {}
     values |= (_PHOTOGRAPHS if photographs else {}) | PRESETS[preset]
     settings = Settings.checked(
         values | (_PAPER_PHOTOGRAPHS if photographs and preset == "paper" else {}) | dict(changes)
