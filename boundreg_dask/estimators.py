@@ -378,7 +378,8 @@ class Detector(BaseEstimator):
         Returns
         -------
         xarray.Dataset
-            `score(radius, y, x)` on the working grid, from 0 to 1, and NaN where masked.
+            `score(radius, y, x)` from 0 to 1, and NaN where masked. It is on the model's working grid, whose pixels
+            are 2 m for `roads`; `run` writes score.tif with the image's own pixels.
 
         Examples
         --------

@@ -13,7 +13,6 @@ from tests.support.drawing import line, paint, ring, surface, write_raster
 from tests.support.results import succeed
 
 os.environ.update(OPENMP)  # some tests import LightGBM before the product does
-os.environ["OGR_SQLITE_SYNCHRONOUS"] = "OFF"  # as the command sets it, or a small run mostly waits for the disk
 # The tests' schedulers and workers spend less while they wait.
 os.environ.update(DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED="False", DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL="500ms")
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))

@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import os
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -67,7 +66,6 @@ class Commands(click.Group):
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         gc.set_threshold(100_000)  # numba goes on importing as it loads its kernels
-        os.environ.setdefault("OGR_SQLITE_SYNCHRONOUS", "OFF")  # a GeoPackage is synced once, before it gets its name
         for name in ("distributed.batched", "distributed.client", "distributed.core", "tornado.application"):
             logging.getLogger(name).disabled = True  # they print tracebacks for a lost scheduler, which we report
         try:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from boundreg_dask.imagery.band_stack import BandStack
 from boundreg_dask.imagery.files.raster_file import RasterFile, opened
 from boundreg_dask.imagery.mosaic import Mosaic
 from boundreg_dask.imagery.source import ReadOptions, Source
+from boundreg_dask.parallel.copying import copy_ahead, copy_rest, remove_keys, run_leased
 from boundreg_dask.parallel.graph import RETRIES, Graph, after
 from boundreg_dask.parallel.workers import Workers, job
 from boundreg_dask.storage.chunk_index import write_chunk_index
@@ -24,7 +26,6 @@ from boundreg_dask.storage.paths import (
     PathLike,
     check_inputs_are_safe,
     claim,
-    is_local,
     locate,
     move,
     remove,
@@ -50,7 +51,7 @@ def ingest_to(source: Source, out: PathLike, overwrite: bool, workers: Workers) 
     passing = copied_bytes(source, source.grid.window) if isinstance(source, Mosaic) else 0
     require_space(path, _raw_bytes(source) + passing, "Free some, or choose another disk.")
     work = path.with_name(f".{path.name}.unfinished")
-    with locked(work, path):
+    with locked(work, path) as lease:
         try:
             write_whole(work / "started", b"")
             workers.check(to_share(*source.paths(), work / "started"))
@@ -60,14 +61,16 @@ def ingest_to(source: Source, out: PathLike, overwrite: bool, workers: Workers) 
             if not (work / "old.zarr").exists():  # half a copy is of no use to the next attempt
                 empty(work)
             raise
-        if path.exists():
-            remove(work / "old.zarr")
-            if is_local(path):
+        if lease:
+            run_leased([partial(remove_keys, path)], lease, workers)
+            copy_ahead([(work / "new.zarr", path)], lease, workers)
+            run_leased([partial(copy_rest, work / "new.zarr", path)], lease, workers)
+            run_leased([partial(empty, work)], lease, workers)
+        else:
+            if path.exists():
+                remove(work / "old.zarr")
                 move(path, work / "old.zarr")
-            else:
-                remove(path / "zarr.json")  # first, so that what is half deleted does not open
-                remove(path)
-        move(work / "new.zarr", path)
+            move(work / "new.zarr", path)
         empty(work)
     return path
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import uuid
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -19,6 +18,7 @@ from upath import UPath
 
 from boundreg_dask.parallel.allocator import reuse_freed_memory
 from boundreg_dask.parallel.graph import Graph, checked_call
+from boundreg_dask.parallel.naming import task_token
 from boundreg_dask.storage.guard import check_guards
 from boundreg_dask.version import code_version
 
@@ -27,7 +27,7 @@ def job(function: Callable[..., Any], **arguments: Any) -> Delayed:
     """A task. Only its `Delayed` arguments are looked into by dask, which would rebuild any dataclass."""
     lazy = {name: value for name, value in arguments.items() if isinstance(value, Delayed)}
     plain = {name: value for name, value in arguments.items() if name not in lazy}
-    key = f"{funcname(function).strip('_')}-{uuid.uuid4().hex}"
+    key = f"{funcname(function).strip('_')}-{task_token()}"
     call = dask.delayed(partial(_call, code_version(), function, tuple(lazy), **plain), pure=False)
     return call(*lazy.values(), dask_key_name=key)  # as keywords, they would not keep their results alive on a cluster
 

@@ -77,7 +77,6 @@ class ShardFiles:
     as_parts: bool  # GeoParquet, and not a GeoPackage
     crs: str | None
     record: dict[str, Any]
-    shard_count: int = 0
 
     def result(self, cell: Cell, make: Callable[[], Tables]) -> Tables:
         if not self.as_parts and cell.number == 0 and cell.last:

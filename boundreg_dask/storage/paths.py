@@ -157,20 +157,10 @@ def drafting(path: UPath) -> Iterator[Path]:
 
 
 def move(source: UPath, target: UPath) -> None:
-    """Move a file or a folder. If this is cut short, it can be called again."""
+    """Rename a file or a folder on a disk. Object storage cannot."""
     check_guards()
-    if is_local(source):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        Path(str(source)).replace(str(target))
-        return
-    # Object storage cannot rename. A store opens only once its own zarr.json is there, so that goes last.
-    names = [name.removeprefix(source.path) for name in source.fs.find(source.path) if name[-1] != "/"]
-    for batch in ([name for name in names if name != "/zarr.json"], [name for name in names if name == "/zarr.json"]):
-        if batch:
-            source.fs.copy(
-                [source.path + name for name in batch], [target.path + name for name in batch], on_error="raise"
-            )
-    remove(source)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    Path(str(source)).replace(str(target))
 
 
 def remove(path: UPath) -> None:

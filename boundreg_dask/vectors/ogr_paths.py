@@ -4,6 +4,7 @@ import glob
 import re
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,8 @@ from upath import UPath
 from boundreg_dask.storage.paths import is_local
 
 _URL_MARKS = re.compile("[!;?]")
+_SYNC, _counting = "OGR_SQLITE_SYNCHRONOUS", threading.Lock()
+_writers: list[object] = []  # for each, the setting to go back to
 
 
 @contextmanager
@@ -39,12 +42,29 @@ def to_read(path: UPath) -> Iterator[Path]:
 def to_write(path: Path) -> Iterator[Path]:
     """The file itself, or else a stand-in that is moved there with its sidecars."""
     if not _URL_MARKS.search(str(path)):
-        yield path
+        with _unsynced():
+            yield path
         return
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, _unsynced():
         yield _plain(folder, path.name)
         for part in Path(folder).iterdir():
             shutil.move(part, path.with_suffix(part.suffix))
+
+
+@contextmanager
+def _unsynced() -> Iterator[None]:
+    """A draft is synced once, before it gets its name. GDAL's setting is shared by all threads."""
+    import pyogrio
+
+    with _counting:
+        _writers.append(_writers[0] if _writers else pyogrio.get_gdal_config_option(_SYNC))
+        pyogrio.set_gdal_config_options({_SYNC: False})
+    try:
+        yield
+    finally:
+        with _counting:
+            before = _writers.pop()
+            pyogrio.set_gdal_config_options({_SYNC: False if _writers else before})
 
 
 def _plain(folder: str, name: str) -> Path:
