@@ -33,9 +33,9 @@ class Miss(NamedTuple):
     missed: int  # metres
     false: int
     picture: str
-    crs: str | None = None
-    square: Any = None  # in that CRS
-    lines: Sequence[tuple[str, float, Any]] = ()  # each one's kind, metres and geometry
+    crs: str | None
+    square: Any  # in that CRS
+    lines: Sequence[tuple[str, float, Any]]  # each one's kind, metres and geometry
 
 
 def miss_picture(base: np.ndarray, *kinds: np.ndarray) -> str:

@@ -8,9 +8,7 @@ import numpy as np
 from upath import UPath
 
 from boundreg_dask.errors import redact
-from boundreg_dask.report.misses import COLOURS, misses_path, write_misses
-from boundreg_dask.report.misses import Miss as Miss
-from boundreg_dask.report.misses import miss_picture as miss_picture
+from boundreg_dask.report.misses import COLOURS, Miss, misses_path, write_misses
 from boundreg_dask.report.pages import write_page
 
 _ARROW_MAPS = 6

@@ -17,9 +17,10 @@ from boundreg_dask.filters.stencil import STENCILS, reach_of
 from boundreg_dask.model.model import Description, Model
 from boundreg_dask.model.model_file import digest
 from boundreg_dask.parallel.workers import Workers
-from boundreg_dask.report.training_report import Miss
+from boundreg_dask.report.misses import Miss
 from boundreg_dask.storage.locks import locked
 from boundreg_dask.storage.paths import to_share, write_whole
+from boundreg_dask.training.assessment import assess
 from boundreg_dask.training.autocontext.filter_learning import learn_planes
 from boundreg_dask.training.autocontext.trainer import Trainer
 from boundreg_dask.training.data.dataset import Prepared, TrainingSet, radii_to_score
@@ -47,12 +48,12 @@ def train(data: TrainingSet, work_dir: UPath, workers: Workers, bank: DeepBank |
         combiners = trainer.combiners() if trainer.combines else ()
         interior = trainer.interior()
         lines = trainer.validator.lines.at(trainer.figures[-1]["threshold"])
-        misses = trainer.validator.worst_misses(trainer.latest, lines.threshold)
+        aside = [tile._replace(lines=lines) for tile in trainer.validator.validation_tiles(trainer.latest)]
         tracer, tracing = None, None
         if settings.task == "centerlines":
-            aside = [tile._replace(lines=lines) for tile in trainer.validator.validation_tiles(trainer.latest)]
             tracer, tracing = train_tracer(aside, settings.seed, workers, start.tracer if start else None)
-    record = {"copies": trainer.copies, "validation": trainer.figures, "tracing": tracing} | before
+        network, misses = assess(aside, settings, workers, tracer, tracing)
+    record = {"copies": trainer.copies, "validation": trainer.figures, "tracing": tracing, "network": network} | before
     description = Description(
         **_shared_description(data, ready, lines, record),
         steered=settings.steered,
@@ -135,8 +136,8 @@ def _train_pb(
 
     sampler = make_sampler(data, ready.tiles, settings, workers)
     pb = fit_pb(settings, sampler, folder)
-    lines, figures, misses = validate_pb(pb, settings, sampler)
-    shared = _shared_description(data, ready, lines, {"copies": 0, "validation": [figures]})
+    lines, figures, (network, misses) = validate_pb(pb, settings, sampler)
+    shared = _shared_description(data, ready, lines, {"copies": 0, "validation": [figures], "network": network})
     description = Description(**shared, steered=False, gate=0, logistic=False, trained_radii=(), radii=())
     return Trained(Model(description, pb), misses)
 

@@ -170,7 +170,11 @@ def test_training_with_everything_on_s3(s3, countryside, tmp_path):
     small = [f"--set={one}" for one in ("stages=1", "trees=20", "points=25", "samples=10000", "copies=0")]
     succeed("train", RUN[1], "s3://county/roads.shp", "-o", "s3://county/models/m.boundreg", *small)
     assert printed("info", "s3://county/models/m.boundreg")["training"]["validation"][0]["f"] > 0.8
-    assert sorted(path.name for path in fetched(s3, "models", tmp_path).iterdir()) == ["m.boundreg", "m.report.html"]
+    assert sorted(path.name for path in fetched(s3, "models", tmp_path).iterdir()) == [
+        "m.boundreg",
+        "m.misses.gpkg",
+        "m.report.html",
+    ]
     with zipfile.ZipFile(tmp_path / "models/m.boundreg") as archive:
         assert SECRET.encode() not in archive.read("model.json")
 

@@ -4,7 +4,7 @@ import pytest
 from boundreg_dask.report.misses import Miss
 from boundreg_dask.report.training_report import write_training_report
 from boundreg_dask.storage.paths import locate
-from tests.support.drawing import UTM, line, paint, write_raster, write_vectors
+from tests.support.drawing import UTM, line, on_map, paint, write_raster, write_vectors
 from tests.support.results import succeed
 
 
@@ -15,9 +15,12 @@ def test_the_training_report_shows_the_curve_and_the_worst_misses(page, tmp_path
     succeed("train", image, write_vectors(tmp_path / "roads.gpkg", roads), "-o", tmp_path / "m.boundreg", *small)
     page.goto((tmp_path / "m.report.html").as_uri())
     assert page.locator("#curve polyline").count() == 2
+    assert all(told in page.inner_text("aside") for told in ("within 3 m", "APLS", UTM))
+    assert f"4649872 ({UTM})" in page.locator("figcaption").first.inner_text()
+    misses = geopandas.read_file(tmp_path / "m.misses.gpkg", layer="misses").query("kind == 'missed'")
     assert (
-        "4649872" in page.locator("figcaption").first.inner_text()
-    )  # the top row, where a road is labelled but not drawn
+        misses.within(on_map(roads[0]).buffer(1.5)).all() and misses.length.sum() > 250
+    )  # it is labelled, but not drawn
     assert page.locator("figure img").first.evaluate("picture => picture.naturalWidth") > 400
 
 

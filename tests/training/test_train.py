@@ -39,7 +39,7 @@ def f_after_training(tmp_path, draw, taught_pixel=1.0, unseen_pixel=1.0):
 
 def test_a_model_trained_at_half_a_metre_runs_on_finer_imagery(tmp_path):
     assert f_after_training(tmp_path, paint, 0.5, 0.125) > 0.95
-    assert sorted(path.name for path in tmp_path.glob("*m.*")) == ["m.boundreg", "m.report.html"]
+    assert sorted(path.name for path in tmp_path.glob("*m.*")) == ["m.boundreg", "m.misses.gpkg", "m.report.html"]
 
 
 def test_twelve_bit_imagery_trains(tmp_path):

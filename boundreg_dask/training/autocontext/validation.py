@@ -1,4 +1,4 @@
-"""How well each stage does on labels that its trees did not learn from, and where it does worst."""
+"""How well each stage does on labels that its trees did not learn from."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -16,7 +16,6 @@ from boundreg_dask.geometry.area import Area
 from boundreg_dask.geometry.windows import Window, crop
 from boundreg_dask.labels.labels import UNLABELLED
 from boundreg_dask.parallel.workers import Workers, job
-from boundreg_dask.report.training_report import Miss, miss_picture
 from boundreg_dask.storage.score_store import MASKED, score_bytes
 from boundreg_dask.training.autocontext.problems import ScoreMap
 from boundreg_dask.training.data.examples import TILE, Example, Tile
@@ -25,7 +24,7 @@ from boundreg_dask.training.settings import Settings
 
 COARSE = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.85])
 FINE = np.array([0.06, 0.1, 0.14, 0.18, 0.22, 0.26, 0.3, 0.33, 0.36, 0.39, 0.42, 0.45, 0.5, 0.56, 0.64, 0.74, 0.85])
-MAX_TILES, MISSES, _MISS_SIDE = 40, 12, 256
+MAX_TILES = 40
 _IOU_SLACK = 0.003  # among masks that are as good as that, F decides
 
 
@@ -91,12 +90,6 @@ class Validator:
         jobs = [job(_counts, tile=tile, thresholds=thresholds) for tile in self.validation_tiles(scores)]
         return np.sum(self._workers.run(jobs, len(jobs), label), axis=0)
 
-    def worst_misses(self, scores: Sequence[ScoreMap], threshold: float) -> list[Miss]:
-        count = -(-MISSES // len(self._tiles))
-        jobs = [job(_misses, tile=tile, threshold=threshold, count=count) for tile in self.validation_tiles(scores)]
-        found = [miss for misses in self._workers.run(jobs, len(jobs), "finding misses") for miss in misses]
-        return sorted(found, key=lambda miss: -miss.missed - miss.false)[:MISSES]
-
 
 def held_scores(example: Example, scores: Sequence[ScoreMap], held: Window) -> HeldScores:
     """The out-of-fold scores as a run would have stored them."""
@@ -150,27 +143,3 @@ def _counts(tile: ValidationTile, thresholds: np.ndarray) -> list[list[int]]:
         compared.matches(curves).counts + (compared.overlap(curves) if has_radii else [])
         for curves in map(compared.curves, thresholds)
     ]
-
-
-def _misses(tile: ValidationTile, threshold: float, count: int) -> list[Miss]:
-    compared = _Comparison(tile)
-    matches = compared.matches(compared.curves(threshold))
-    kinds = matches.found[matches.confirmed], matches.found[~matches.confirmed], matches.truth[~matches.recalled]
-
-    def within(cell: Window) -> list[np.ndarray]:
-        return [points[cell.holds(points)] - cell[:2] for points in kinds]
-
-    cells = sorted(tile.window.scale(2).tiles(_MISS_SIDE), key=lambda cell: -sum(map(len, within(cell)[1:])))
-    example, misses = tile.example, []
-    for cell in cells[:count]:
-        agreed, false, missed = within(cell)
-        if len(false) + len(missed):
-            x, y = example.base.to_map(middle := np.array([[cell.left + cell.right, cell.top + cell.bottom]]) / 2)[0]
-            metres = float(example.base.pixel_metres_at(middle).mean())
-            picture = miss_picture(example.image.read(cell)[0], agreed, false, missed)
-            misses.append(
-                Miss(
-                    example.name, f"{x:.8g}, {y:.8g}", round(len(missed) * metres), round(len(false) * metres), picture
-                )
-            )
-    return misses

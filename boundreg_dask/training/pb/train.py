@@ -15,7 +15,7 @@ from boundreg_dask.parallel.workers import Workers, job
 from boundreg_dask.pb.classifiers import Classifier
 from boundreg_dask.pb.cues import Cues
 from boundreg_dask.pb.scorer import Pb
-from boundreg_dask.report.training_report import Miss
+from boundreg_dask.training.assessment import Assessment, assess
 from boundreg_dask.training.autocontext.problems import ScoreMap
 from boundreg_dask.training.autocontext.sampling import create_score_maps
 from boundreg_dask.training.autocontext.validation import Validator
@@ -61,7 +61,7 @@ def fit_pb(settings: PbSettings, sampler: Sampler, folder: UPath) -> Pb:
     return Pb(cues, Classifier.from_parts(checkpointed(folder / "classifier.zip", fit)))
 
 
-def validate_pb(pb: Pb, settings: PbSettings, sampler: Sampler) -> tuple[LineSettings, dict[str, Any], list[Miss]]:
+def validate_pb(pb: Pb, settings: PbSettings, sampler: Sampler) -> tuple[LineSettings, dict[str, Any], Assessment]:
     """The lines' best threshold on the labels set aside, their figures there, and the worst misses."""
     workers = sampler.workers
     validator = Validator([tile.prepared for tile in sampler.tiles], settings, workers)
@@ -70,7 +70,9 @@ def validate_pb(pb: Pb, settings: PbSettings, sampler: Sampler) -> tuple[LineSet
     workers.run((job(_store_scores, pb=shared, tile=tile) for tile in tiles), len(tiles), "Pb: scoring")
     figures: dict[str, Any] = {"step": "Pb"} | validator.measure([_SCORES], True, "Pb")
     log.info("Pb: F %.3f on the labels set aside.", figures["f"])
-    return validator.lines.at(figures["threshold"]), figures, validator.worst_misses([_SCORES], figures["threshold"])
+    lines = validator.lines.at(figures["threshold"])
+    aside = [tile._replace(lines=lines) for tile in validator.validation_tiles([_SCORES])]
+    return lines, figures, assess(aside, settings, workers)
 
 
 def _store_scores(pb: Pb, tile: PbTile) -> None:
