@@ -206,7 +206,7 @@ class _Tasks:
             scores = replace(stored, near=lambda _: held)
         out, layers, ends = OutputGrid.of(scene, options.out_res), {}, []
         as_blocks = options.as_blocks(out)
-        files = ShardFiles(space.folder, space.staged, as_blocks, scene.grid.crs, self.record, len(shards.blocks))
+        files = ShardFiles(space.folder, space.staged, as_blocks, scene.grid.crs, self.record)
         if {"lines", "report"} & set(options.outputs):
             layers["lines.gpkg"] = self._layers("lines", files, partial(add_lines, graph, scores, shards))
         if "regions" in options.outputs:
