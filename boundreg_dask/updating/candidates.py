@@ -1,30 +1,29 @@
 """The stretches of found lines that the old layer lacks, and where their ends could join it."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow
 import shapely
-from scipy.spatial import KDTree
 from upath import UPath
 
 from boundreg_dask.updating.found_lines import read_portion
+from boundreg_dask.updating.nearest import BESIDE, nearest_on, none_near
 from boundreg_dask.updating.old_layer import write_table
-from boundreg_dask.updating.pieces import points_along
 from boundreg_dask.updating.survey import Survey
+from boundreg_dask.vectors.geopackage import Table
 
-# The nearest point of the old layer, as a feature and a place among its batch's vertices
-_NEAREST = np.dtype([("distance", "f4"), ("feature", "i8"), ("place", "f8"), ("alongside", "?")])
-# `node` is the found network's, or -1 where the line was cut. `outer` ends are at the imagery's edge.
 END = np.dtype(
     [
-        ("node", "i8"),
-        ("distance", "f4"),
-        ("feature", "i8"),
-        ("place", "f8"),
-        ("cut", "?"),
-        ("outer", "?"),
+        ("node", "i8"),  # the found network's, or -1 where the line goes on
+        ("distance", "f4"),  # to where it would join the old layer,
+        ("feature", "i8"),  # which is on this feature,
+        ("place", "f8"),  # at this place among its batch's vertices
+        ("cut", "?"),  # the line goes on along an old one
+        ("outer", "?"),  # the imagery ends here
         ("point", "f8", 2),
     ]
 )
@@ -32,14 +31,9 @@ CANDIDATE = np.dtype([("ends", END, 2), *((name, "f4") for name in ("length", "c
 
 # Lengths are in base pixels.
 _STEP = 4
-_ON, _BY, BESIDE = (
-    4,
-    8,
-    24,
-)  # a line is an old one within the first; going its way, the second; for a stretch, the third
-_STRETCH = 50
-_ALONGSIDE = np.cos(np.radians(20))
-_SNAP = 4  # a junction this near an old vertex uses it
+_ON = 4  # a line this near an old one is that one
+_BY = 8  # and so is one this near that goes its way
+_STRETCH = 50  # or one that stays beside it for so long
 _APPROACH = 4  # points of a line, once it is on an old one, among which it may join
 
 
@@ -49,100 +43,109 @@ class Candidates(NamedTuple):
     mapped_score: tuple[float, int]  # the sum of the scores at the points on old lines, and their count
 
 
+class _Points(NamedTuple):
+    """Along the found lines, one line after another."""
+
+    pixels: np.ndarray
+    lines: np.ndarray
+    first: np.ndarray  # which begin their line
+    last: np.ndarray
+    lengths: np.ndarray  # of line that each stands for
+    nearest: np.ndarray  # on the old layer
+    scores: np.ndarray
+    outer: np.ndarray  # which end their line where the imagery ends
+
+    @classmethod
+    def along(cls, lines: np.ndarray, survey: Survey) -> _Points:
+        pixels, owners = shapely.get_coordinates(shapely.segmentize(lines, _STEP), return_index=True)
+        first, last = np.diff(owners, prepend=-1) != 0, np.diff(owners, append=-1) != 0
+        index = np.arange(len(pixels))
+        directions = pixels[index + ~last] - pixels[index - ~first]
+        nearest, scores, outer = none_near(len(pixels)), np.zeros(len(pixels)), np.zeros(len(pixels), bool)
+        for block, own in survey.by_block(pixels):
+            nearest[own] = nearest_on(survey.pieces(block), pixels[own], directions[own])
+            score, tips = survey.score(survey.window(block).grow(16)), own[(first | last)[own]]
+            scores[own], outer[tips] = np.nan_to_num(score.at(pixels[own])), score.ends_near(pixels[tips])
+        return cls(pixels, owners, first, last, np.hypot(*directions.T) / 2, nearest, scores, outer)
+
+
 def find_candidates(
     survey: Survey, portion: tuple[UPath, int], earlier: Sequence[Survey], keep_geometry: bool, path: UPath
 ) -> Candidates:
     """Their lines go to `path`, in the old layer's CRS. Ground that an `earlier` image shows is left to that."""
     found = read_portion(*portion)
     lines = survey.base.geometry_to_pixels(found["geometry"])
-    points, owners = shapely.get_coordinates(shapely.segmentize(lines, _STEP), return_index=True)
-    first, last = np.diff(owners, prepend=-1) != 0, np.diff(owners, append=-1) != 0
-    index = np.arange(len(points))
-    directions = points[index + ~last] - points[index - ~first]
-    steps = np.hypot(*directions.T) / 2
-    nearest = np.zeros(len(points), _NEAREST)
-    nearest["distance"], scores, outer, back = (
-        np.inf,
-        np.zeros(len(points)),
-        np.zeros(len(points), bool),
-        np.zeros(points.shape),
-    )
-    for block, own in survey.by_block(points):
-        nearest[own] = _nearest(points[own], directions[own], survey.pieces(block))
-        score = survey.score(survey.window(block).grow(16))
-        scores[own], tips = np.nan_to_num(score.at(points[own])), own[(first | last)[own]]
-        outer[tips] = score.ends_near(points[tips])
-        back[own] = survey.displacement(block).undone_at(points[own]) if keep_geometry else 0
+    points = _Points.along(lines, survey)
+    from_nodes, to_nodes = found["from_node"][points.lines], found["to_node"][points.lines]
+    mapped = _mapped(points)
+    repeated = _twins(lines, found)[points.lines] | survey.shown_by(earlier, points.pixels)
+    runs, starts, stops = _runs(~mapped & ~repeated, points.first)
 
-    mapped, taken = _mapped(nearest, steps, owners, first), _shown_by(earlier, survey, points)
-    runs, starts, stops = _runs(~mapped & ~taken, first)
-    new = np.flatnonzero(runs >= 0)
-    rows = np.zeros(len(starts), CANDIDATE)
-    rows["length"] = np.bincount(runs[new], steps[new], len(rows))
-    rows["score"] = np.bincount(runs[new], (steps * scores)[new], len(rows)) / np.maximum(rows["length"], 1e-6)
-    rows["confidence"] = found["confidence"][owners[starts]]
-    np.maximum.at(rows["furthest"], runs[new], np.minimum(nearest["distance"][new], BESIDE))
-    placed = survey.to_layer(points[new] + back[new])
-    for side, (tips, limits, nodes, way) in enumerate([(starts, first, "from_node", -1), (stops, last, "to_node", 1)]):
-        ends, whole = rows["ends"][:, side], limits[tips]
-        joins = nearest[_joining_points(tips, way, limits, mapped, nearest["distance"])]
-        for name in ("distance", "feature", "place"):
-            ends[name] = joins[name]
-        ends["node"], ends["cut"] = (
-            np.where(whole, found[nodes][owners[tips]], -1),
-            ~whole & mapped[tips + way * ~whole],
-        )
-        ends["outer"], ends["point"] = outer[tips] | ~(whole | ends["cut"]), placed[np.searchsorted(new, tips)]
+    rows = _measured(points, runs, len(starts))
+    rows["confidence"] = found["confidence"][points.lines[starts]]
+    rows["ends"][:, 0] = _ends(points, starts, -1, mapped, from_nodes)
+    rows["ends"][:, 1] = _ends(points, stops, 1, mapped, to_nodes)
 
-    kept = new[_corners(points[new], runs[new])]
-    x, y = placed[np.searchsorted(new, kept)].T
-    write_table(path, pyarrow.table({"candidate": runs[kept], "x": x, "y": y}))
-    off = mapped & (nearest["distance"] >= _ON)
-    return Candidates(
-        rows,
-        np.concatenate([found["from_node"][owners[first & off]], found["to_node"][owners[last & off]]]),
-        (scores[mapped].sum(), mapped.sum()),
-    )
+    corners = _corners(points.pixels, runs)
+    placed = survey.to_layer(_moved_back(points.pixels[corners], survey) if keep_geometry else points.pixels[corners])
+    rows["ends"]["point"] = placed[np.searchsorted(corners, np.column_stack([starts, stops]))]
+    write_table(path, pyarrow.table({"candidate": runs[corners], "x": placed[:, 0], "y": placed[:, 1]}))
+
+    off = mapped & (points.nearest["distance"] >= _ON)
+    mapped_nodes = np.concatenate([from_nodes[points.first & off], to_nodes[points.last & off]])
+    return Candidates(rows, mapped_nodes, (points.scores[mapped].sum(), mapped.sum()))
 
 
-def _nearest(points: np.ndarray, directions: np.ndarray, pieces: np.ndarray) -> np.ndarray:
-    nearest = np.zeros(len(points), _NEAREST)
-    nearest["distance"] = np.inf
-    along, of_piece = points_along(pieces, _STEP)
-    gaps, found = KDTree(along.points, balanced_tree=False).query(points, distance_upper_bound=BESIDE + _STEP)
-    near = np.isfinite(gaps)
-    pieces, directions = pieces[of_piece[found[near]]], directions[near]
-    spans, offsets = np.diff(pieces["ends"], axis=1)[:, 0], points[near] - pieces["ends"][:, 0]
-    lengths = np.hypot(*spans.T)
-    reach = (offsets * spans).sum(axis=1) / lengths
-    shares = (reach / lengths).clip(0, 1)
-    distances = np.hypot(*(offsets - shares[:, None] * spans).T)
-    parallel = np.abs((spans * directions).sum(axis=1)) >= _ALONGSIDE * lengths * np.hypot(*directions.T)
-    abreast = np.abs(reach - shares * lengths) <= distances / 2  # and not beyond the old line's end
-    starts, stops = pieces["places"].T
-    vertex = np.where(shares < 0.5, starts, stops)
-    snaps = (vertex % 1 == 0) & (np.minimum(shares, 1 - shares) * lengths <= _SNAP)
-    places = np.where(snaps, vertex, starts + shares * (stops - starts))
-    nearest[near] = np.rec.fromarrays([distances, pieces["feature"], places, parallel & abreast], _NEAREST)
-    return nearest
+def _twins(lines: np.ndarray, found: Table) -> np.ndarray:
+    """Which lines run on top of a surer one between the same two nodes. Both follow one road."""
+    nodes = np.sort([found["from_node"], found["to_node"]], axis=0)
+    order = np.lexsort([-found["confidence"], *nodes])
+    surer, other = order[:-1], order[1:]
+    alike = (nodes[:, surer] == nodes[:, other]).all(axis=0)
+    twins = np.zeros(len(lines), bool)
+    twins[other[alike]] = shapely.hausdorff_distance(lines[surer[alike]], lines[other[alike]]) < _ON
+    return twins
 
 
-def _mapped(nearest: np.ndarray, steps: np.ndarray, owners: np.ndarray, first: np.ndarray) -> np.ndarray:
+def _mapped(points: _Points) -> np.ndarray:
     """Which points an old line stands for. It does so for the far side of a dual carriageway too."""
-    distances, alongside = nearest["distance"], nearest["alongside"]
-    runs, *_ = _runs(alongside & (distances < BESIDE), first)
-    stretches = np.bincount(runs + 1, steps)[runs + 1]
-    beside = (runs >= 0) & (stretches >= np.minimum(_STRETCH, 0.8 * np.bincount(owners, steps)[owners]))
+    distances, alongside = points.nearest["distance"], points.nearest["alongside"]
+    runs, *_ = _runs(alongside & (distances < BESIDE), points.first)
+    stretches = np.bincount(runs + 1, points.lengths)[runs + 1]
+    whole = np.bincount(points.lines, points.lengths)[points.lines]
+    beside = (runs >= 0) & (stretches >= np.minimum(_STRETCH, 0.8 * whole))
     return (distances < _ON) | (alongside & (distances < _BY)) | beside
 
 
-def _shown_by(others: Sequence[Survey], survey: Survey, points: np.ndarray) -> np.ndarray:
-    shown = np.zeros(len(points), bool)
-    for other in others:
-        pixels = other.to_pixels(survey.to_layer(points))
-        for block, own in other.by_block(pixels):
-            shown[own] |= ~np.isnan(other.score(other.window(block).grow(4)).at(pixels[own]))
-    return shown
+def _measured(points: _Points, runs: np.ndarray, count: int) -> np.ndarray:
+    """A row for each run, with its length, its mean score, and how far it strays from the old lines."""
+    rows, new = np.zeros(count, CANDIDATE), runs >= 0
+    rows["length"] = np.bincount(runs[new], points.lengths[new], count)
+    sums = np.bincount(runs[new], (points.lengths * points.scores)[new], count)
+    rows["score"] = sums / np.maximum(rows["length"], 1e-6)
+    np.maximum.at(rows["furthest"], runs[new], np.minimum(points.nearest["distance"][new], BESIDE))
+    return rows
+
+
+def _ends(points: _Points, tips: np.ndarray, way: int, mapped: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """At the tips of runs, beyond which their lines go on by steps of `way`."""
+    limits = points.last if way > 0 else points.first
+    ends, goes_on = np.zeros(len(tips), END), ~limits[tips]
+    joins = points.nearest[_joining_points(tips, way, limits, mapped, points.nearest)]
+    for name in ("distance", "feature", "place"):
+        ends[name] = joins[name]
+    ends["node"] = np.where(goes_on, -1, nodes[tips])
+    ends["cut"] = goes_on & mapped[tips + way * goes_on]
+    ends["outer"] = points.outer[tips] | (goes_on & ~ends["cut"])
+    return ends
+
+
+def _moved_back(pixels: np.ndarray, survey: Survey) -> np.ndarray:
+    """To where the old layer would have them."""
+    back = np.zeros(pixels.shape)
+    for block, own in survey.by_block(pixels):
+        back[own] = survey.displacement(block).undone_at(pixels[own])
+    return pixels + back
 
 
 def _runs(chosen: np.ndarray, first: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -153,19 +156,24 @@ def _runs(chosen: np.ndarray, first: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def _joining_points(
-    tips: np.ndarray, way: int, limits: np.ndarray, mapped: np.ndarray, distances: np.ndarray
+    tips: np.ndarray, way: int, limits: np.ndarray, mapped: np.ndarray, nearest: np.ndarray
 ) -> np.ndarray:
-    """Beyond each tip, where its line ends or is nearest to an old one. Both arms of a crossing find the same."""
-    best, at = tips.copy(), tips.copy()
+    """Beyond each tip, where its line ends or is nearest to an old one. Both arms of a crossing find the same.
+
+    A line that comes to an old vertex stops there, or it would double the old line that it continues.
+    """
+    distances, best, at = nearest["distance"], tips.copy(), tips.copy()
+    arrived = (distances < _ON) & (nearest["place"] % 1 == 0)
     for _ in range(_APPROACH):
-        ahead = at + way * ~limits[at]
+        ahead = at + way * ~(limits[at] | arrived[at])
         at = np.where(mapped[ahead], ahead, at)
         best = np.where((distances[at] < distances[best]) | limits[at], at, best)
     return best
 
 
 def _corners(points: np.ndarray, runs: np.ndarray) -> np.ndarray:
-    """Which points are not merely steps along a straight segment."""
+    """The indexes of the runs' points, less those that are merely steps along a straight segment."""
     before, after = np.diff(points, axis=0, prepend=points[:1]), np.diff(points, axis=0, append=points[-1:])
     turning = np.abs(before[:, 0] * after[:, 1] - before[:, 1] * after[:, 0]) > 1e-4
-    return turning | (np.diff(runs, prepend=-1) != 0) | (np.diff(runs, append=-1) != 0)
+    tips = (np.diff(runs, prepend=-1) != 0) | (np.diff(runs, append=-1) != 0)
+    return np.flatnonzero((runs >= 0) & (turning | tips))

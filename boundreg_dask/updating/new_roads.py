@@ -8,7 +8,8 @@ from scipy import sparse
 from scipy.spatial import KDTree
 from scipy.special import expit
 
-from boundreg_dask.updating.candidates import BESIDE, Candidates
+from boundreg_dask.updating.candidates import Candidates
+from boundreg_dask.updating.nearest import BESIDE
 
 # Lengths are in base pixels.
 _GAP = 12  # a dead end this near an old line joins it
@@ -31,28 +32,25 @@ class NewRoads(NamedTuple):
     points: np.ndarray
 
 
+class _Network(NamedTuple):
+    """Of all the candidates, in the same terms."""
+
+    nodes: np.ndarray
+    junctions: np.ndarray
+    points: np.ndarray
+    outer: np.ndarray  # which nodes are dead ends only because the imagery ends
+
+
 def choose_roads(found: Sequence[Candidates], images: Sequence[int], pixel: float, least: float) -> NewRoads:
     """`images` holds the image of each of `found`, and `pixel` is a base pixel in the old layer's units."""
     rows = np.concatenate([one.rows for one in found])
     rows["score"] /= np.repeat(_usual_scores(found, images), [len(one.rows) for one in found])
-    of_image = np.repeat(images, [2 * len(one.rows) for one in found]).astype(np.int64)
-    ends = rows["ends"].ravel()
-    keys = np.where(ends["node"] < 0, -1 - np.arange(len(ends)), ends["node"] * (max(images) + 1) + of_image)
-    mapped = np.concatenate(
-        [one.mapped_nodes * (max(images) + 1) + image for one, image in zip(found, images, strict=True)]
-    )
-    nodes = _across_seams(np.unique(keys, return_inverse=True)[1], ends, of_image, _SEAM * pixel)
-    alone = np.bincount(nodes)[nodes] == 1
-    joins = ends["cut"] | (np.isin(keys, mapped) & (ends["distance"] <= BESIDE)) | (alone & (ends["distance"] <= _GAP))
-    count = nodes.max(initial=-1) + 1
-    junctions, points = np.full((count, 2), -1.0), np.zeros((count, 2))
-    junctions[nodes[joins]], points[nodes] = np.column_stack([ends["feature"], ends["place"]])[joins], ends["point"]
-    outer = np.bincount(nodes, ends["outer"] & alone, count) > 0
-
-    nodes, kept, support = nodes.reshape(-1, 2), np.ones(len(rows), bool), np.zeros(len(rows))
+    nodes, junctions, points, outer = _network(found, images, _SEAM * pixel)
+    joined, support = junctions[:, 0] >= 0, np.zeros(len(rows))
+    kept = ~_out_and_back(rows, joined[nodes])
     for bar in np.linspace(0, least, 4):  # the weakest go first: a road may be better off without a false branch
         while True:  # and dropping one may leave others hanging
-            traits, roads, groups = _traits(rows[kept], nodes[kept], junctions[:, 0] >= 0, outer)
+            traits, roads, groups = _traits(rows[kept], nodes[kept], joined, outer)
             support[kept] = expit(sum(_ODDS[name] * traits[name] for name in _ODDS))
             weak = (support[kept] < bar) | (traits["furthest"] < _WOBBLE)
             if not weak.any():
@@ -60,8 +58,31 @@ def choose_roads(found: Sequence[Candidates], images: Sequence[int], pixel: floa
             kept[kept] = ~weak
     numbers = np.full((2, len(rows)), -1)
     numbers[:, kept] = roads, groups
-    junctions[np.setdiff1d(np.arange(count), nodes[kept])] = -1
+    junctions[np.setdiff1d(np.arange(len(junctions)), nodes[kept])] = -1
     return NewRoads(nodes, numbers[0], support.round(3), numbers[1], junctions, points)
+
+
+def _network(found: Sequence[Candidates], images: Sequence[int], seam: float) -> _Network:
+    ends = np.concatenate([one.rows["ends"].ravel() for one in found])
+    of_image = np.repeat(images, [2 * len(one.rows) for one in found]).astype(np.int64)
+    stride = max(images) + 1  # each image numbers its own nodes
+    keys = np.where(ends["node"] < 0, -1 - np.arange(len(ends)), ends["node"] * stride + of_image)
+    mapped = np.concatenate([one.mapped_nodes * stride + image for one, image in zip(found, images, strict=True)])
+    nodes = _across_seams(np.unique(keys, return_inverse=True)[1], ends, of_image, seam)
+
+    count, alone = nodes.max(initial=-1) + 1, np.bincount(nodes)[nodes] == 1
+    on_far_side = np.isin(keys, mapped) & (ends["distance"] <= BESIDE)
+    joins = ends["cut"] | on_far_side | (alone & (ends["distance"] <= _GAP))
+    junctions, points = np.full((count, 2), -1.0), np.zeros((count, 2))
+    junctions[nodes[joins]] = np.column_stack([ends["feature"], ends["place"]])[joins]
+    points[nodes] = ends["point"]
+    return _Network(nodes.reshape(-1, 2), junctions, points, np.bincount(nodes, ends["outer"] & alone, count) > 0)
+
+
+def _out_and_back(rows: np.ndarray, joined: np.ndarray) -> np.ndarray:
+    """Which are stubs whose far end would be joined to the old line that they have just left."""
+    turns_at_end = rows["ends"]["distance"].max(axis=1) >= rows["furthest"] - 1
+    return joined.all(axis=1) & turns_at_end & (rows["length"] <= BESIDE)
 
 
 def _usual_scores(found: Sequence[Candidates], images: Sequence[int]) -> np.ndarray:
@@ -97,10 +118,8 @@ def _traits(
     furthest = np.zeros(count + len(joined))
     np.maximum.at(furthest, groups, rows["furthest"])
     touches = joined[nodes].sum(axis=1)
-    hangs_on, district = (
-        np.bincount(groups, touches)[groups] > 0,
-        np.bincount(groups, rows["length"])[groups] > _DISTRICT,
-    )
+    hangs_on = np.bincount(groups, touches)[groups] > 0
+    district = np.bincount(groups, rows["length"])[groups] > _DISTRICT
     traits = {
         "always": np.ones(count),
         "confidence": mean(rows["confidence"]),
@@ -115,8 +134,9 @@ def _traits(
 def _through(nodes: np.ndarray, held: np.ndarray) -> np.ndarray:
     """Which edges are left when dead ends are peeled off, but for those that end at a held node."""
     left = np.arange(len(nodes))
-    while (
-        dead := ((np.bincount(nodes[left].ravel(), minlength=len(held)) == 1) & ~held)[nodes[left]].any(axis=1)
-    ).any():
+    while True:
+        tips = (np.bincount(nodes[left].ravel(), minlength=len(held)) == 1) & ~held
+        dead = tips[nodes[left]].any(axis=1)
+        if not dead.any():
+            return np.isin(np.arange(len(nodes)), left)
         left = left[~dead]
-    return np.isin(np.arange(len(nodes)), left)

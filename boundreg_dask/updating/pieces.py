@@ -10,54 +10,72 @@ from boundreg_dask.alignment.fitting import HALO
 from boundreg_dask.alignment.line_points import LinePoints
 from boundreg_dask.updating.old_layer import OldLayer
 from boundreg_dask.updating.survey import Survey
-from boundreg_dask.updating.vertices import Vertices, divided, parsed
+from boundreg_dask.updating.vertices import Vertices, divided
+from boundreg_dask.updating.wkb import parsed
 
-# `places` are those of its two ends among its batch's vertices, and `tips` says which of them end their part.
-PIECE = np.dtype([("feature", "i8"), ("places", "f8", 2), ("ends", "f8", (2, 2)), ("tips", "?", 2)])
+PIECE = np.dtype(
+    [
+        ("feature", "i8"),
+        ("places", "f8", 2),  # of its two ends, among its batch's vertices
+        ("points", "f8", (2, 2)),  # in the layer's CRS
+        ("ends", "f8", (2, 2)),  # in base pixels
+        ("tips", "?", 2),  # which of them end their part
+    ]
+)
 RUN = np.dtype([(name, "i8") for name in ("survey", "block", "batch", "start", "stop")])  # of pieces in a file
 _LONGEST = 32  # base pixels
 _ABSURD = 10**7  # base pixels; a longer segment comes of a wrong coordinate
 
 
-def piece_counts(vertices: Vertices, surveys: Sequence[Survey]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each survey, the segments that may touch it, and how many pieces they need."""
+def piece_places(vertices: Vertices, surveys: Sequence[Survey]) -> Iterator[np.ndarray]:
+    """For each survey, the places of both ends of each piece within its bounds."""
     segments = vertices.segments
     ends = vertices.coordinates[np.stack([segments, segments + 1]), :2]
     lows, highs = ends.min(axis=0), ends.max(axis=0)
     for survey in surveys:
         near = np.flatnonzero(((highs >= survey.bounds[0]) & (lows <= survey.bounds[1])).all(axis=1))
-        with np.errstate(invalid="ignore"):
-            lengths = np.hypot(*(survey.to_pixels(ends[1, near]) - survey.to_pixels(ends[0, near])).T)
-        sound = lengths < _ABSURD
-        yield segments[near[sound]], (lengths[sound] // _LONGEST).astype(int) + 1
+        inside = _shares_inside(ends[0, near], ends[1, near], survey.bounds)
+        crosses = inside[:, 0] < inside[:, 1]
+        firsts, inside = segments[near[crosses], None], inside[crosses]
+        starts, stops = (survey.to_pixels(vertices.at(one).coordinates[:, :2]) for one in (firsts + inside).T)
+        lengths = np.hypot(*(stops - starts).T)
+        counts = np.where(lengths < _ABSURD, lengths // _LONGEST + 1, 0).astype(int)
+        owners, steps = divided(counts)
+        shares = (steps[:, None] + (0, 1)) / counts[owners, None]
+        yield firsts[owners] + (inside[owners, :1] * (1 - shares) + inside[owners, 1:] * shares)
 
 
+def _shares_inside(starts: np.ndarray, stops: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """How far along each segment it enters a box, and how far along it leaves."""
+    with np.errstate(divide="ignore"):
+        one, other = (bounds[:, None] - starts) / (stops - starts)
+    return np.column_stack([np.fmin(one, other).max(axis=1), np.fmax(one, other).min(axis=1)]).clip(0, 1)
+
+
+@np.errstate(invalid="ignore", over="ignore")  # a layer may hold coordinates that are no numbers
 def sort_pieces(old: OldLayer, batch: int, surveys: Sequence[Survey]) -> np.ndarray:
     """Write a batch's pieces, and return the runs in which they lie. A piece is in each block whose halo holds it."""
-    vertices, runs, written = Vertices.of(parsed(old.shapes(batch))), [np.empty(0, RUN)], 0
-    tips = np.diff(vertices.parts, prepend=-1, append=-1) != 0
+    vertices, runs, written = Vertices.of(parsed(old.shapes(batch))), [], 0
     with _file(old, batch).open("wb") as file:
-        for number, (survey, (segments, counts)) in enumerate(
-            zip(surveys, piece_counts(vertices, surveys), strict=True)
-        ):
-            owners, steps = divided(counts)
-            pieces, firsts = np.empty(len(owners), PIECE), segments[owners]
-            pieces["feature"] = old.starts[batch] + vertices.features[firsts]
-            pieces["places"] = firsts[:, None] + (steps[:, None] + (0, 1)) / counts[owners, None]
-            pieces["tips"] = np.column_stack([tips[firsts], tips[firsts + 2]]) & (pieces["places"] % 1 == 0)
-            pieces["ends"] = survey.to_pixels(vertices.at(pieces["places"].ravel()).coordinates[:, :2]).reshape(
-                -1, 2, 2
-            )
-            blocks, members = _blocks_around(pieces["ends"].mean(axis=1), survey)
-            numbers, starts, sizes = np.unique(blocks, return_index=True, return_counts=True)
+        for number, places in enumerate(piece_places(vertices, surveys)):
+            pieces = _pieces(vertices, places, surveys[number], old.starts[batch])
+            blocks, members = _blocks_around(pieces["ends"].mean(axis=1), surveys[number])
             file.write(pieces[members].tobytes())
-            runs.append(
-                np.rec.fromarrays(
-                    np.broadcast_arrays(number, numbers, batch, written + starts, written + starts + sizes), RUN
-                )
-            )
-            written += len(members)
-    return np.concatenate(runs)
+            for block, size in zip(*np.unique(blocks, return_counts=True), strict=True):
+                runs.append((number, block, batch, written, written + size))
+                written += size
+    return np.array(runs, RUN)
+
+
+def _pieces(vertices: Vertices, places: np.ndarray, survey: Survey, first_feature: int) -> np.ndarray:
+    pieces, ends = np.empty(len(places), PIECE), vertices.at(places.ravel())
+    pieces["feature"], pieces["places"] = first_feature + ends.features[::2], places
+    pieces["points"] = ends.coordinates[:, :2].reshape(-1, 2, 2)
+    pieces["ends"] = survey.to_pixels(ends.coordinates[:, :2]).reshape(-1, 2, 2)
+    parts = ends.parts[::2]
+    firsts, lasts = np.searchsorted(vertices.parts, parts), np.searchsorted(vertices.parts, parts, "right") - 1
+    pieces["tips"] = places == np.column_stack([firsts, lasts])
+    return pieces
 
 
 def _blocks_around(middles: np.ndarray, survey: Survey) -> tuple[np.ndarray, np.ndarray]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -25,6 +25,7 @@ from boundreg_dask.vectors.geometries import projection_onto
 
 SIDE = 2048  # base pixels of a block
 MARGIN = 64  # base pixels beyond the scores, where a line that is off may still belong on them
+_COLUMNS = 2**20  # more blocks than any scene has across
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +70,12 @@ class Survey:
     def to_layer(self, pixels: np.ndarray) -> np.ndarray:
         return self._projected(self.base.to_map(pixels), "INVERSE")
 
+    @property
+    def pixel(self) -> float:
+        """About how long a base pixel is in the layer's units."""
+        corner, opposite = self.to_layer(self.base.centre + np.array([(0, 0), (1, 1)]))
+        return float(np.linalg.norm(opposite - corner) / 2**0.5)
+
     def _projected(self, points: np.ndarray, direction: str) -> np.ndarray:
         if self.projection is None:
             return points
@@ -102,6 +109,16 @@ class Survey:
             crop(values, working, inside)[...] = np.where(seen, stored / np.float32(FULL), np.nan)
         return Plane(values, working)
 
+    def shown_by(self, others: Sequence[Survey], pixels: np.ndarray) -> np.ndarray:
+        """Which of this image's (x, y) lie on the imagery of any of the others."""
+        shown = np.zeros(len(pixels), bool)
+        for other in others:
+            theirs = other.to_pixels(self.to_layer(pixels))
+            for _, own in other.by_block(theirs):
+                around = Window.around(*theirs[own].min(axis=0), *theirs[own].max(axis=0)).grow(4)
+                shown[own] |= ~np.isnan(other.score(around).at(theirs[own]))
+        return shown
+
     def save(self, block: int, displacement: Displacement, pieces: np.ndarray) -> None:
         """With the old lines in and around the block, moved."""
         for name, arrays in (("displacement", vars(displacement)), ("pieces", {"pieces": pieces})):
@@ -118,9 +135,6 @@ class Survey:
 
     def _load(self, block: int, name: str) -> Any:
         return np.load(io.BytesIO((self.folder / f"{block}-{name}").read_bytes()))
-
-
-_COLUMNS = 2**20  # more blocks than any scene has across
 
 
 def _block_numbers(pixels: np.ndarray, extent: Window) -> np.ndarray:

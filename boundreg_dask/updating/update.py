@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,19 @@ from boundreg_dask.report.update_report import update_report_path, write_update_
 from boundreg_dask.results.output_folder import RESULTS
 from boundreg_dask.results.results import Result, find_results
 from boundreg_dask.storage.locks import empty, locked
-from boundreg_dask.storage.paths import PathLike, check_inputs_are_safe, claim, drafting, is_path, locate, to_share
+from boundreg_dask.storage.paths import (
+    PathLike,
+    check_inputs_are_safe,
+    claim,
+    drafting,
+    is_path,
+    locate,
+    move,
+    to_share,
+)
 from boundreg_dask.updating.candidates import Candidates, find_candidates
 from boundreg_dask.updating.found_lines import portions
-from boundreg_dask.updating.moving import move_batch, pixel_in_layer
+from boundreg_dask.updating.moving import Moved, move_batch
 from boundreg_dask.updating.new_roads import NewRoads, choose_roads
 from boundreg_dask.updating.old_layer import OldLayer
 from boundreg_dask.updating.pieces import sort_pieces
@@ -114,13 +124,17 @@ def update_map(
     folder = target.with_name(f".{target.name}.unfinished")
     with locked(folder, target):
         try:
+            claim(path, overwrite)  # another update may have ended meanwhile
             layer = OldLayer.copied(old, query, folder)
             workers.check(to_share(folder / "shapes-0", results[0].folder / "scores.zarr" / "zarr.json"))
             surveys = [Survey.of(result, layer, folder / f"image-{at}") for at, result in enumerate(results)]
-            totals = _Update(layer, surveys, keep_geometry, workers).write(target, min_support)
+            draft = folder / target.name  # so a rerun clears what a killed update wrote
+            totals = _Update(layer, surveys, keep_geometry, workers).write(draft, min_support)
+            move(draft, target)
+            remove_journals(target)
+            write_update_report(locate(out), target)
         finally:
             empty(folder)
-    write_update_report(locate(out), target)
     return totals
 
 
@@ -156,12 +170,21 @@ class _Update:
         moved, junctions = self._moved(runs, evidence, np.concatenate([one.joints for one in findings]), new)
         with drafting(path) as draft:
             count = write_updated(draft, old, old.crs or grid.crs, new_rows(old, new, junctions, files))
-        remove_journals(path)
-        totals = sum((Counter(one.statuses) for one in moved), Counter(new=count - old.starts[-1]))
+        totals = sum((one.statuses for one in moved), Counter(new=count - old.starts[-1]))
         shifts = np.concatenate([one.shifts for one in moved])
-        return {name: totals[name] for name in STATUSES} | {
-            "shift": round(float(np.median(shifts)), 1) if len(shifts) else 0.0
-        }
+        median = round(float(np.median(shifts)), 1) if len(shifts) else 0.0
+        return {name: totals[name] for name in STATUSES} | {"shift": median}
+
+    @cached_property
+    def _neighbours(self) -> list[tuple[list[Survey], list[Survey]]]:
+        """For each survey, the earlier ones near it and the later ones."""
+        boxes = shapely.box(*np.reshape([survey.bounds for survey in self.surveys], (-1, 4)).T)
+        tree, neighbours = shapely.STRtree(boxes), []
+        for number, box in enumerate(boxes):
+            near = np.sort(tree.query(box))
+            earlier, later = ([self.surveys[at] for at in own] for own in (near[near < number], near[near > number]))
+            neighbours.append((earlier, later))
+        return neighbours
 
     def _each(self, function: Callable[..., Any], label: str, calls: Iterable[dict[str, Any]]) -> list[Any]:
         """The layer and the surveys travel to each worker once."""
@@ -182,50 +205,38 @@ class _Update:
             survey.folder.mkdir(exist_ok=True)
             own = _rows_of(runs, runs["survey"], [number, number + 1])[0]
             blocks = _rows_of(own, own["block"], [*survey.blocks, np.inf])
+            earlier, later = self._neighbours[number]
+            common = {"old": self.old, "survey": survey, "earlier": earlier, "later": later}
             calls += [
-                {"old": self.old, "survey": survey, "block": block, "runs": one}
-                for block, one in zip(survey.blocks.tolist(), blocks, strict=True)
+                common | {"block": at, "runs": one} for at, one in zip(survey.blocks.tolist(), blocks, strict=True)
             ]
         return self._each(examine_block, "aligning", calls)
 
     def _new_roads(self, min_support: float) -> tuple[NewRoads, list[tuple[UPath, int]]]:
-        boxes = shapely.box(*np.reshape([survey.bounds for survey in self.surveys], (-1, 4)).T)
-        tree, calls, images = shapely.STRtree(boxes), list[dict[str, Any]](), []
+        """With the files that hold the candidates' lines, and how many each holds."""
+        calls, images = list[dict[str, Any]](), []
         for number, survey in enumerate(self.surveys):
-            earlier = [self.surveys[other] for other in sorted(tree.query(boxes[number])) if other < number]
+            common = {"survey": survey, "earlier": self._neighbours[number][0], "keep_geometry": self.keep_geometry}
             for at, portion in enumerate(portions(survey.result)):
-                path = survey.folder / f"candidates-{at}"
-                calls.append(
-                    {
-                        "survey": survey,
-                        "portion": portion,
-                        "earlier": earlier,
-                        "keep_geometry": self.keep_geometry,
-                        "path": path,
-                    }
-                )
+                calls.append(common | {"portion": portion, "path": survey.folder / f"candidates-{at}"})
                 images.append(number)
         found: list[Candidates] = self._each(find_candidates, "finding new roads", calls)
-        new = choose_roads(found, images, pixel_in_layer(self.surveys[0]), min_support)
+        new = choose_roads(found, images, self.surveys[0].pixel, min_support)
         return new, [(call["path"], len(one.rows)) for call, one in zip(calls, found, strict=True)]
 
     def _moved(
         self, runs: np.ndarray, evidence: np.ndarray, joints: np.ndarray, new: NewRoads
-    ) -> tuple[list[Any], np.ndarray]:
+    ) -> tuple[list[Moved], np.ndarray]:
         """Each batch's figures, and the coordinates of the nodes at which new roads join old ones."""
         starts, calls = self.old.starts, self._batches(keep_geometry=self.keep_geometry)
-        joints, order = joints[np.argsort(joints[:, 0])], np.argsort(new.junctions[:, 0])
+        joints, order = joints[np.argsort(joints["feature"], kind="stable")], np.argsort(new.junctions[:, 0])
         nodes = _rows_of(order, new.junctions[order, 0], starts)
-        for call, own_runs, own_joints, own_nodes in zip(
-            calls,
-            _rows_of(runs, runs["batch"], range(len(starts))),
-            _rows_of(joints, joints[:, 0], starts),
-            nodes,
-            strict=True,
-        ):
-            call["surveys"] = [self.surveys[number] for number in np.unique(own_runs["survey"])]
-            call["evidence"] = evidence[starts[call["batch"]] : starts[call["batch"] + 1]]
-            call["joints"], call["junctions"] = own_joints[:, 1], new.junctions[own_nodes, 1]
+        batch_runs = _rows_of(runs, runs["batch"], range(len(starts)))
+        batch_joints = _rows_of(joints, joints["feature"], starts)
+        for batch, call in enumerate(calls):
+            call["surveys"] = [self.surveys[number] for number in np.unique(batch_runs[batch]["survey"])]
+            call["evidence"] = evidence[starts[batch] : starts[batch + 1]]
+            call["joints"], call["junctions"] = batch_joints[batch], new.junctions[nodes[batch], 1]
         moved, junctions = self._each(move_batch, "moving", calls), np.zeros((len(order), 4))
         junctions[np.concatenate(nodes)] = np.concatenate([one.junctions for one in moved])
         return moved, junctions

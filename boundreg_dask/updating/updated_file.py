@@ -1,5 +1,6 @@
 """The GeoPackage of an update: the old features in their order, and then the new roads."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,10 @@ import pyogrio
 import shapely
 from upath import UPath
 
+from boundreg_dask.updating.fields import ADDED, result_names, unused
 from boundreg_dask.updating.new_roads import NewRoads
-from boundreg_dask.updating.old_layer import ADDED, OldLayer, read_table, unused
-from boundreg_dask.updating.vertices import line_wkb
+from boundreg_dask.updating.old_layer import OldLayer, read_table
+from boundreg_dask.updating.wkb import line_wkb
 from boundreg_dask.vectors.ogr_paths import to_write
 from boundreg_dask.vectors.styles import style_by_status
 
@@ -21,35 +23,16 @@ LAYER = "roads"
 
 def write_updated(path: Path, old: OldLayer, crs: str | None, new: Iterator[dict[str, Any]]) -> int:
     """Returns the number of features."""
-    names = old.field_names()
+    names = result_names(old.schema.names, old.name)
     key = names[old.schema.names.index(old.key)] if old.key else unused("fid", names)
     geometry = unused("geom", names)
     fields = [field.with_name(name).with_nullable(True) for field, name in zip(old.schema, names, strict=True)]
     schema = pyarrow.schema([*fields, *ADDED, (geometry, "binary")])
-
-    def batches(own: dict[str, Any], added: Any) -> list[pyarrow.RecordBatch]:
-        count = len(added["wkb"])
-        columns = [
-            own.get(name, pyarrow.nulls(count, kind))
-            for name, kind in zip(old.schema.names, old.schema.types, strict=True)
-        ]
-        columns += [added[name] for name in (*ADDED.names, "wkb")]
-        return pyarrow.table(columns, schema.names).cast(schema).to_batches()
-
-    def rows() -> Iterator[pyarrow.RecordBatch]:
-        last = 0  # of the features' own numbers, which the new roads follow
-        for batch in old.batches:
-            own = old.fields(batch)
-            last = own[old.key].to_numpy().max(initial=last) if old.key else last
-            yield from batches(own, read_table(old.folder / f"moved-{batch}"))
-        for added in new:
-            yield from batches({old.key: last + 1 + np.arange(len(added["wkb"]))} if old.key else {}, added)
-            last += len(added["wkb"])
-
+    warnings.filterwarnings("ignore", message="Non-conformant content .* parsed")  # times keep their own zones
     with to_write(path) as plain:
         try:
             pyogrio.write_arrow(
-                pyarrow.RecordBatchReader.from_batches(schema, rows()),
+                pyarrow.RecordBatchReader.from_batches(schema, _rows(old, new, schema)),
                 str(plain),
                 layer=LAYER,
                 driver="GPKG",
@@ -69,14 +52,30 @@ def write_updated(path: Path, old: OldLayer, crs: str | None, new: Iterator[dict
     return written["features"]
 
 
+def _rows(old: OldLayer, new: Iterator[dict[str, Any]], schema: pyarrow.Schema) -> Iterator[pyarrow.RecordBatch]:
+    def batches(own: dict[str, Any], added: Any) -> list[pyarrow.RecordBatch]:
+        columns = [own.get(field.name, pyarrow.nulls(len(added["wkb"]), field.type)) for field in old.schema]
+        columns += [added[name] for name in (*ADDED.names, "wkb")]
+        return pyarrow.table(columns, schema.names).cast(schema).to_batches()
+
+    last = 0  # of the features' own numbers, which the new roads follow
+    for batch in old.batches:
+        own = old.fields(batch)
+        last = own[old.key].to_numpy().max(initial=last) if old.key else last
+        yield from batches(own, read_table(old.folder / f"moved-{batch}"))
+    for added in new:
+        yield from batches({old.key: last + 1 + np.arange(len(added["wkb"]))} if old.key else {}, added)
+        last += len(added["wkb"])
+
+
 def _new_kind(old: OldLayer) -> tuple[bool, bool, bool]:
-    """Whether new roads have many parts, Z and M: only if all old features do, so that the layer keeps its type."""
-    names, heights, measures = zip(*old.types, strict=True)
+    """Whether new roads have many parts, Z and M: only if all old lines do, so that the layer keeps its type."""
+    names, heights, measures = zip(*([one for one in old.kinds if "Line" in one.name] or old.kinds), strict=True)
     return set(names) == {"MultiLineString"}, all(heights), all(measures)
 
 
 def _layer_type(old: OldLayer) -> str:
-    (name, has_z, has_m), *others = old.types
+    (name, has_z, has_m), *others = old.kinds
     if others:
         return "Unknown"
     return f"Measured {'3D ' * has_z}{name}" if has_m else name + " Z" * has_z
@@ -89,13 +88,15 @@ def new_rows(
     joined, first, kind = new.junctions[:, 0] >= 0, 0, _new_kind(old)
     nodes = np.column_stack([new.points, _heights(new, joined, junctions[:, 2])])
     nodes[joined] = np.nan_to_num(junctions[joined, :3])
+    # Lines that meet beside a junction would all share the last step, if they were drawn on to it.
+    drawn_on = joined & (np.bincount(new.nodes[new.roads >= 0].ravel(), minlength=len(joined)) == 1)
     for path, count in files:
         table, roads = read_table(path), dict[tuple[int, float], list[np.ndarray]]()
         points = np.column_stack([table["x"], table["y"]])
         starts = np.searchsorted(table["candidate"].to_numpy(), np.arange(count + 1))
         for own in np.flatnonzero(new.roads[first : first + count] >= 0):
             ends = new.nodes[first + own]
-            line = _between(points[starts[own] : starts[own + 1]], nodes[ends], joined[ends])
+            line = _between(points[starts[own] : starts[own + 1]], nodes[ends], drawn_on[ends])
             roads.setdefault((new.roads[first + own], new.support[first + own]), []).append(line)
         first += count
         merged = shapely.line_merge([shapely.MultiLineString(own) for own in roads.values()])
@@ -117,8 +118,8 @@ def _heights(new: NewRoads, joined: np.ndarray, heights: np.ndarray) -> np.ndarr
     return (np.bincount(groups, np.nan_to_num(heights) * joined) / np.maximum(np.bincount(groups, joined), 1))[groups]
 
 
-def _between(points: np.ndarray, nodes: np.ndarray, joined: np.ndarray) -> np.ndarray:
-    """A line from node to node. It is drawn on to a junction, and moved to any other node."""
-    points = np.vstack([nodes[:1, :2], points[int(not joined[0]) : len(points) - (not joined[1])], nodes[1:, :2]])
+def _between(points: np.ndarray, nodes: np.ndarray, drawn_on: np.ndarray) -> np.ndarray:
+    """A line from node to node. Each end is either drawn on to its node, or moved there."""
+    points = np.vstack([nodes[:1, :2], points[int(not drawn_on[0]) : len(points) - (not drawn_on[1])], nodes[1:, :2]])
     along = np.cumsum(np.hypot(*np.diff(points, axis=0, prepend=points[:1]).T))
     return np.column_stack([points, np.interp(along, along[[0, -1]], nodes[:, 2])])

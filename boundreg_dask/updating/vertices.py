@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import shapely
 
-LINE_TYPES = (shapely.GeometryType.LINESTRING, shapely.GeometryType.MULTILINESTRING)
+_LINE = shapely.GeometryType.LINESTRING
+_GROUPS = (shapely.GeometryType.MULTILINESTRING, shapely.GeometryType.GEOMETRYCOLLECTION)
 
 
-def parsed(shapes: Sequence[bytes | None]) -> np.ndarray:
-    """With None for what is no geometry, such as a line of one point."""
-    return shapely.from_wkb(np.array(shapes, object), on_invalid="ignore")
+def lines_in(geometries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The single lines, and the geometry of each. Clipping a layer leaves some in collections, beside points."""
+    parts, owners = geometries, np.arange(len(geometries))
+    while np.isin(shapely.get_type_id(parts), _GROUPS).any():
+        parts, within = shapely.get_parts(parts, return_index=True)
+        owners = owners[within]
+    is_line = (shapely.get_type_id(parts) == _LINE) & ~shapely.is_empty(parts)
+    return parts[is_line], owners[is_line]
 
 
 class Vertices(NamedTuple):
@@ -24,10 +28,9 @@ class Vertices(NamedTuple):
 
     @classmethod
     def of(cls, geometries: np.ndarray) -> Vertices:
-        lines = np.flatnonzero(np.isin(shapely.get_type_id(geometries), LINE_TYPES))
-        parts, features = shapely.get_parts(geometries[lines], return_index=True)
-        coordinates, owners = shapely.get_coordinates(parts, include_z=True, return_index=True, include_m=True)
-        return cls(coordinates, owners, lines[features[owners]])
+        lines, features = lines_in(geometries)
+        coordinates, parts = shapely.get_coordinates(lines, include_z=True, return_index=True, include_m=True)
+        return cls(coordinates, parts, features[parts])
 
     @property
     def segments(self) -> np.ndarray:
@@ -41,6 +44,20 @@ class Vertices(NamedTuple):
         coordinates = np.where(shares > 0, first + shares * (self.coordinates[after] - first), first)
         return Vertices(coordinates, self.parts[before], self.features[before])
 
+    def places_of(self, points: np.ndarray, before: np.ndarray) -> np.ndarray:
+        """Of (x, y) points, each of which is a vertex `before` or lies on the segment after it."""
+        places, offsets = before.astype(float), points - self.coordinates[before, :2]
+        between = offsets.any(axis=1)
+        spans = self.coordinates[before[between] + 1, :2] - self.coordinates[before[between], :2]
+        places[between] += (offsets[between] * spans).sum(axis=1) / (spans**2).sum(axis=1)
+        return places
+
+    def spans(self) -> np.ndarray:
+        """The length of the segment that starts at each vertex, or 0."""
+        spans = np.zeros(len(self.parts))
+        spans[self.segments] = np.linalg.norm(np.diff(self.coordinates[:, :2], axis=0)[self.segments], axis=1)
+        return np.nan_to_num(spans, posinf=0)
+
     def chosen(self, which: np.ndarray | slice) -> Vertices:
         return Vertices(*(column[which] for column in self))
 
@@ -49,12 +66,3 @@ def divided(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For things that are each cut into so many pieces: each piece's thing, and how many pieces come before it."""
     owners = np.repeat(np.arange(len(counts)), counts)
     return owners, np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
-
-
-def line_wkb(parts: Sequence[np.ndarray], multiple: bool, has_z: bool, has_m: bool) -> bytes:
-    """From rows of x, y, z and m. Shapely cannot make a line with measures, which road authorities' layers have."""
-    kind, axes = 1000 * has_z + 2000 * has_m, [True, True, has_z, has_m]
-    head = struct.pack("<BII", 1, kind + 5, len(parts)) if multiple else b""
-    return head + b"".join(
-        struct.pack("<BII", 1, kind + 2, len(part)) + part[:, axes].astype("<f8").tobytes() for part in parts
-    )

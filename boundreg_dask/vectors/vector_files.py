@@ -108,8 +108,11 @@ def reading(path: UPath, query: VectorQuery) -> Iterator[Path]:
     except InputError:
         raise
     except UnicodeDecodeError as error:
+        remedy = "Save it again as UTF-8"
+        if path.suffix.lower() in (".shp", ".zip"):
+            remedy += ", or name its encoding, such as CP1252, in a .cpg file beside the .shp"
         raise InputError(
-            f"{path} holds text that is not in the encoding that it states ({error.object!r}). Save it again as UTF-8."
+            f"{path} holds text that is not in the encoding that it states, or UTF-8 ({error.object!r}). {remedy}."
         ) from None
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, zipfile.BadZipFile, ValueError) as error:
         remedy = "Check the file" + " and --where" * bool(query.where)

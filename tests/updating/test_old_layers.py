@@ -108,12 +108,15 @@ def test_parts_heights_and_measures_survive_and_new_roads_meet_them(town, tmp_pa
     after = shapely.from_wkb(pyogrio.read_arrow(tmp_path / "new.gpkg", layer="roads")[1]["geom"].to_pylist())
     assert shapely.get_num_geometries(after).tolist() == [2, *[1] * (len(after) - 1)]
     for one, other in zip(shapes, after, strict=False):
-        was, now = (set(map(tuple, shapely.get_coordinates(own, True, include_m=True)[:, 2:])) for own in (one, other))
+        was, now = (
+            set(map(tuple, shapely.get_coordinates(own, include_z=True, include_m=True)[:, 2:])) for own in (one, other)
+        )
         assert was <= now
     new = shapely.get_parts(after[len(shapes) :])
     assert shapely.has_z(new).all() and len(new) == 2
     vertices = set(map(tuple, shapely.get_coordinates(after[: len(shapes)], include_z=True)))
-    assert sum(tuple(end) in vertices for one in new for end in shapely.get_coordinates(one, True)[[0, -1]]) == 3
+    ends = [tuple(end) for one in new for end in shapely.get_coordinates(one, include_z=True)[[0, -1]]]
+    assert sum(end in vertices for end in ends) == 3
 
 
 def test_arcs_points_and_polygons_survive(town, tmp_path):

@@ -1,5 +1,11 @@
 """What an update finds, and how its lines join."""
 
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
 import geopandas
 import networkx
 import numpy as np
@@ -8,16 +14,18 @@ import shapely
 from affine import Affine
 
 import boundreg_dask
+from boundreg_dask.storage.locks import locked
+from boundreg_dask.storage.paths import locate
 from tests.support.drawing import METRE_GRID, UTM, line, on_map, write_raster, write_vectors
-from tests.support.results import agreement, refusal, succeed
+from tests.support.results import COMMAND, agreement, refusal, succeed
 from tests.updating.town import GONE, KNOWN, MISSING, OUTSIDE, old_layer, routes, town_pixels
 
 STATUSES = dict.fromkeys(KNOWN, "confirmed") | dict.fromkeys(GONE, "unconfirmed") | dict.fromkeys(OUTSIDE, "unseen")
 
 
-def updated(out, old, path, *options):
+def updated(out, old, path, *options, **reading):
     succeed("update", out, old, "-o", path, *options)
-    return geopandas.read_file(path, layer="roads")
+    return geopandas.read_file(path, layer="roads", **reading)
 
 
 def assert_up_to_date(roads):
@@ -108,6 +116,32 @@ def test_images_that_were_run_apart_give_each_new_road_once_and_whole(town, mode
     roads = updated(tmp_path / "out", town / "old.gpkg", tmp_path / "new.gpkg")
     assert_up_to_date(roads)
     assert roads.length[roads.status == "new"].sum() == pytest.approx(410, abs=15)
+
+
+def test_ground_that_two_images_show_counts_once(town, roads, tmp_path):
+    for name in "ab":
+        shutil.copytree(town / "out", tmp_path / "out" / name)
+    twice = updated(tmp_path / "out", town / "old.gpkg", tmp_path / "new.gpkg")
+    assert twice.support.tolist() == roads.support.tolist()
+
+
+def test_an_update_of_the_update_changes_nothing(town, roads, tmp_path):
+    again = updated(town / "out", town / "new.gpkg", tmp_path / "again.gpkg")
+    assert again.geometry.tolist() == roads.geometry.tolist() and again.old_status.equals(roads.status)
+
+
+def test_a_killed_update_leaves_nothing_once_it_is_repeated(town, roads, tmp_path):
+    script = Path(__file__).parents[1] / "support/interrupting.py"
+    arguments = script, int(signal.SIGKILL), "**/.draft-*/new.gpkg", COMMAND, "update", town / "out", town / "old.gpkg"
+    command = [sys.executable, "-P", *map(str, arguments), "-o", "new.gpkg", "--workers", "1"]
+    assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == -signal.SIGKILL
+    assert updated(town / "out", town / "old.gpkg", tmp_path / "new.gpkg").to_wkb().equals(roads.to_wkb())
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["new.gpkg", "new.report.html"]
+
+
+def test_a_second_update_cannot_write_the_same_file(town, tmp_path):
+    with locked(locate(tmp_path / ".new.gpkg.unfinished"), "new.gpkg"):
+        assert "Another job" in refusal("update", town / "out", town / "old.gpkg", "-o", tmp_path / "new.gpkg")
 
 
 def test_what_lies_outside_the_area_of_a_run_is_unseen(town, model, tmp_path):
