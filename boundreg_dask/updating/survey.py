@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyproj
 import shapely
 from upath import UPath
 
@@ -43,7 +44,10 @@ class Survey:
         extent = store.extent.scale(2).grow(MARGIN)
         blocks = tiles_under((one.scale(2).grow(MARGIN) for one in store.footprints()), extent, SIDE)
         numbers = _block_numbers(np.array([(one.left, one.top) for one in blocks]), extent)
-        return cls(result, store, result.area, numbers, projection_onto(result.grid, old.crs, old.name), folder)
+        survey = cls(result, store, result.area, numbers, projection_onto(result.grid, old.crs, old.name), folder)
+        if survey.projection and pyproj.CRS(old.crs).is_geographic and np.ptp(survey.bounds[:, 0]) > 180:
+            raise InputError(f"{result.folder} straddles the antimeridian. Save {old.name} in the image's CRS.")
+        return survey
 
     @cached_property
     def base(self) -> Grid:

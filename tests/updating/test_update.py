@@ -151,6 +151,14 @@ def test_what_lies_outside_the_area_of_a_run_is_unseen(town, model, tmp_path):
     assert statuses[["east", "gone", "dual", "west"]].tolist() == ["unseen", "unseen", "unseen", "confirmed"]
 
 
+def test_degrees_are_refused_where_they_wrap_around(model, tmp_path):
+    fiji = Affine(1, 0, 819_700, 0, -1, 8_140_500)
+    image = write_raster(tmp_path / "fiji.tif", town_pixels()[:, :200, :200], fiji, "EPSG:32760")
+    succeed("run", image, "-m", model, "-o", tmp_path / "out")
+    geopandas.GeoSeries([on_map(KNOWN["west"], fiji)], crs=32760).to_crs(4326).to_file(tmp_path / "old.gpkg")
+    assert "antimeridian" in refusal("update", tmp_path / "out", tmp_path / "old.gpkg", "-o", tmp_path / "new.gpkg")
+
+
 def test_mistakes_are_refused_and_nothing_is_lost(town, tmp_path):
     out, old, new = town / "out", tmp_path / "old.gpkg", tmp_path / "new.gpkg"
     old_layer().to_file(old)
