@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -19,10 +19,11 @@ from upath import UPath
 
 from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window
+from boundreg_dask.storage.overviews import halved
 from boundreg_dask.storage.paths import drafting, gdal_settings
 
 RECORD_TAG = "BOUNDREG"
-_CACHE_BYTES = 64 * 2**20
+_CACHE_BYTES, _TILE = 16 * 2**20, 512
 Checksums = dict[Window, tuple[int, int]]  # of each block: that of its values, and how many of them are valid
 
 
@@ -44,7 +45,7 @@ def needs_bigtiff(shape: tuple[int, int], itemsize: int = 1) -> bool:
 def write_cogs(
     paths: Mapping[str, UPath], grid: Grid, masked: bool, record: dict[str, Any], blocks: Iterable[Block], threads: int
 ) -> None:
-    """Write each layer of the blocks to its path. What no block covers is masked."""
+    """Write each layer of the blocks to its path. They lie on a grid of 2**n pixels; what none covers is masked."""
     with ExitStack() as stack:
         drafts = {name: stack.enter_context(drafting(path)) for name, path in paths.items()}
         try:
@@ -60,50 +61,71 @@ def write_cogs(
             raise OSError(f"{next(iter(paths.values()))} could not be written ({error.__cause__ or error})") from error
 
 
+class _Level:
+    """A tiled file, from which one layer or one of its overviews is copied into the COG."""
+
+    def __init__(self, file: Any, masked: bool) -> None:
+        self.file, self._masked = file, masked
+        self._unmasked: list[Window] | None = []  # until a pixel is masked: a mask takes as long as the raster
+
+    def write(self, window: Window, values: np.ndarray, valid: np.ndarray) -> None:
+        self.file.write(values[None], window=window.ranges)
+        if self._unmasked is not None and (not self._masked or valid.all()):
+            self._unmasked.append(window)
+            return
+        self._begin_mask()
+        self.file.write_mask(valid.view(np.uint8) * np.uint8(255), window=window.ranges)
+
+    def mask_the_rest(self) -> None:
+        if self._masked and sum(window.size for window in self._unmasked or ()) < self.file.height * self.file.width:
+            self._begin_mask()
+
+    def _begin_mask(self) -> None:
+        if self._unmasked is not None:
+            self.file.write_mask(np.zeros((1, 1), bool), window=Window(0, 0, 1, 1).ranges)
+            for window in self._unmasked:
+                self.file.write_mask(np.full(window.shape, 255, np.uint8), window=window.ranges)
+            self._unmasked = None
+
+
 def _write_tiled(
     drafts: Mapping[str, Path], grid: Grid, masked: bool, record: dict[str, Any], blocks: Iterable[Block]
 ) -> dict[str, Checksums]:
-    profile = {"driver": "GTiff", "height": grid.shape[0], "width": grid.shape[1], "count": 1}
-    profile |= {"tiled": True, "blockxsize": 512, "blockysize": 512, "sparse_ok": True, "bigtiff": "YES"}
-    if grid.placed:
-        profile |= {"transform": grid.transform, "crs": grid.crs}
-    # All but the score are nearly empty, and quicker to compress than to store whole.
-    profiles = {
-        name: profile if name == "score" else profile | {"compress": "ZSTD", "zstd_level": 1} for name in drafts
-    }
     checksums: dict[str, Checksums] = {name: {} for name in drafts}
     with ExitStack() as stack:
-        files = {
-            name: stack.enter_context(rasterio.open(_tiled(path), "w", dtype=layer_type(name), **profiles[name]))
-            for name, path in drafts.items()
+        levels = {
+            name: [_Level(stack.enter_context(file), masked) for file in _tiled_files(name, draft, grid)]
+            for name, draft in drafts.items()
         }
-        for file in files.values():
-            file.update_tags(**{RECORD_TAG: json.dumps(record)})
-        unmasked: list[Window] | None = []  # until a pixel is masked: a mask of nothing takes as long as the raster
-
-        def write_mask(mask: np.ndarray, window: Window) -> None:
-            for file in files.values():
-                file.write_mask(mask, window=window.ranges)
-
-        def begin_mask(windows: list[Window]) -> None:
-            write_mask(np.zeros((1, 1), bool), Window(0, 0, 1, 1))
-            for window in windows:
-                write_mask(np.full(window.shape, 255, np.uint8), window)
-
         for window, layers, valid in blocks:
-            for name, file in files.items():
-                file.write(layers[name], 1, window=window.ranges)
+            for name, (full, *overviews) in levels.items():
+                part, pixels = window, (layers[name], valid)
+                full.write(part, *pixels)
                 checksums[name][window] = zlib.crc32(layers[name].data), int(np.count_nonzero(valid))
-            if unmasked is not None and (not masked or valid.all()):
-                unmasked.append(window)
-                continue
-            if unmasked is not None:
-                begin_mask(unmasked)
-                unmasked = None
-            write_mask(valid.view(np.uint8) * np.uint8(255), window)
-        if masked and unmasked is not None and sum(window.size for window in unmasked) < grid.window.size:
-            begin_mask(unmasked)
+                for overview in overviews:
+                    part, pixels = part.scale(0.5), halved(*pixels)
+                    overview.write(part, *pixels)
+        for own in levels.values():
+            own[0].file.update_tags(**{RECORD_TAG: json.dumps(record)})
+            for level in own:
+                level.mask_the_rest()
     return checksums
+
+
+def _tiled_files(name: str, draft: Path, grid: Grid) -> Iterator[Any]:
+    """The layer's, and those of its overviews. GDAL looks for each under the name of the one before, with `.ovr`."""
+    profile = {"driver": "GTiff", "count": 1, "dtype": layer_type(name), "sparse_ok": True, "bigtiff": "YES"}
+    profile |= {"tiled": True, "blockxsize": _TILE, "blockysize": _TILE}
+    if grid.placed:
+        profile |= {"transform": grid.transform, "crs": grid.crs}
+    if name != "score":  # the others are nearly empty, and quicker to compress than to store whole
+        profile |= {"compress": "ZSTD", "zstd_level": 1}
+    path, window = str(_tiled(draft)), grid.window
+    while True:
+        yield rasterio.open(path, "w", height=window.bottom, width=window.right, **profile)
+        if max(window.shape) <= _TILE:
+            return
+        path, window = f"{path}.ovr", window.scale(0.5)
 
 
 def _tiled(draft: Path) -> Path:
@@ -111,9 +133,10 @@ def _tiled(draft: Path) -> Path:
 
 
 def _to_cog(name: str, draft: Path, grid: Grid, masked: bool, checksums: Checksums, threads: int) -> None:
-    options = {"compress": "ZSTD", "level": 1, "resampling": "AVERAGE", "num_threads": threads}
+    options = {"compress": "ZSTD", "level": 1, "overviews": "FORCE_USE_EXISTING", "num_threads": threads}
+    options["sparse_ok"] = sum(block.size for block in checksums) < grid.window.size  # not all readers know of that
     options["predictor"] = "YES" if name == "score" else "NO"  # it pays only on what is smooth
-    with gdal_settings(COG_TMP_COMPRESSION="NONE"):  # of the overviews, until they are copied in
+    with gdal_settings():
         rasterio.shutil.copy(
             _tiled(draft),
             draft,
