@@ -4,7 +4,7 @@ import numpy as np
 
 from boundreg_dask.crests.chains import PRUNING_ROUNDS, pruned_chains
 from boundreg_dask.crests.curves import Curves, fit_curves
-from boundreg_dask.crests.thinning import blobs, thin
+from boundreg_dask.crests.thinning import thin_lines
 
 PASSES = 12
 _SETTLING_REACH = 24
@@ -16,8 +16,7 @@ def crest_reach(spur: int, speck: int) -> int:
 
 def crest_skeleton(high: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     """Thin where the score is `high`: plain non-maximum suppression would break at junctions."""
-    skeleton = thin(high, PASSES)
-    return skeleton & allowed & ~blobs(skeleton)
+    return thin_lines(high, PASSES) & allowed
 
 
 def crest_curves(score: np.ndarray, high: np.ndarray, allowed: np.ndarray, spur: int, speck: int) -> Curves:

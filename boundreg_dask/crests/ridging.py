@@ -5,7 +5,7 @@ A segmentation is flat across a road, and so has a crest along each kerb and non
 
 import numpy as np
 
-from boundreg_dask.crests.thinning import blobs, thin
+from boundreg_dask.crests.thinning import thin_lines
 from boundreg_dask.filters.smoothing import blur, radius, trim
 from boundreg_dask.jit import compiled
 
@@ -22,8 +22,8 @@ def as_ridges(chance: np.ndarray, threshold: float, strong: float) -> np.ndarray
     """From the base grid to the working grid, less the halo. A chance of `threshold` gets the score `strong`."""
     margin = radius(_SURROUNDINGS)
     near, wide, chance = blur(chance, _BLUR, margin), blur(chance, _SURROUNDINGS), trim(chance, margin)
-    skeleton = thin((near >= np.float32(_FAINTEST * threshold)) & (near >= np.float32(_HOLLOW) * wide), _PASSES)
-    rows, columns = np.divmod(np.flatnonzero(trim(skeleton & ~blobs(skeleton), 1)), skeleton.shape[1] - 2)
+    skeleton = thin_lines((near >= np.float32(_FAINTEST * threshold)) & (near >= np.float32(_HOLLOW) * wide), _PASSES)
+    rows, columns = np.divmod(np.flatnonzero(trim(skeleton, 1)), skeleton.shape[1] - 2)
     # The best of its neighbours, since the skeleton of a thin line may lie just beside it.
     chances = np.max([chance[rows + down, columns + east] for down, east in np.ndindex(3, 3)], axis=0)
     heights = np.interp(chances, [0, threshold, 1], [0, strong, max(_SURE, strong)])

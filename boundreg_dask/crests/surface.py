@@ -16,7 +16,7 @@ from boundreg_dask.crests.crests import PASSES, crest_curves, crest_reach
 from boundreg_dask.crests.curves import Curves
 from boundreg_dask.crests.settings import LineSettings
 from boundreg_dask.crests.suppression import local_maxima
-from boundreg_dask.crests.thinning import blobs, thin
+from boundreg_dask.crests.thinning import thin_lines
 from boundreg_dask.filters.resampling import resample, taps
 from boundreg_dask.filters.smoothing import blur, radius
 from boundreg_dask.geometry.area import Area
@@ -57,8 +57,8 @@ class HeldScores:
 
 
 @dataclass(frozen=True)
-class OneBlock(HeldScores):
-    """A whole score map of a single block. Its tracing, lines and rasters all start from the same surface."""
+class WholeScores(HeldScores):
+    """A whole score map. If it is a single block, its tracing, lines and rasters all start from the same surface."""
 
     surfaces: dict[tuple[Window, LineSettings], Surface] = field(default_factory=dict, init=False, compare=False)
 
@@ -81,11 +81,11 @@ def held_chunks(
 
 def held_whole(scores: Scores) -> Scores:
     """For tasks in this process only: the scores would otherwise travel with each."""
-    return OneBlock(scores.read(scores.extent), scores.extent, scores.extent, scores.radii)
+    return WholeScores(scores.read(scores.extent), scores.extent, scores.extent, scores.radii)
 
 
 def surface_of(scores: Scores, block: Window, settings: LineSettings) -> Surface:
-    made = scores.surfaces if isinstance(scores, OneBlock) else {}
+    made = scores.surfaces if isinstance(scores, WholeScores) else {}
     surface = made.pop((block, settings), None) or Surface(scores, block, settings)
     made.clear()  # one is all that the memory plan allows for
     made[block, settings] = surface
@@ -107,7 +107,7 @@ class Surface:
         self.scored = crop(stored[0], wanted, self._working) != MASKED
         self.empty = not self.scored.any()
         if not self.empty:
-            self._levels = score_levels(stored)
+            self._levels = [score_levels(layer) for layer in stored]
             self._layers, self._radii = [blur(level, BLUR, _MARGIN) for level in self._levels], scores.radii
             self.blurred = reduce(np.maximum, self._layers)
 
@@ -121,7 +121,7 @@ class Surface:
 
     @cached_property
     def _smooth(self) -> np.ndarray:
-        return reduce(np.maximum, [blur(level, _SURROUNDINGS) for level in self._levels])
+        return reduce(np.maximum, (blur(level, _SURROUNDINGS) for level in self._levels))
 
     def resampled(
         self,
@@ -137,15 +137,16 @@ class Surface:
             mirror(plane, self._working, Window(rows.start, columns.start, rows.stop, columns.stop)), rows, columns
         )
 
+    @cached_property
     def radius_plane(self) -> np.ndarray:
         """In base pixels: the middle of the peak over the radii, which also lies between those that were scored."""
-        weights = [np.maximum(layer - np.float32(0.85) * self.blurred, 0) + np.float32(1e-9) for layer in self._layers]
-        return reduce(
-            np.add, [weight * np.float32(radius) for weight, radius in zip(weights, self._radii, strict=True)]
-        ) / reduce(np.add, weights)
+        moments, weights = np.zeros((2, *self.blurred.shape), np.float32)
+        for layer, own in zip(self._layers, self._radii, strict=True):
+            _add_radius(layer, self.blurred, np.float32(own), moments, weights)
+        return moments / weights
 
     def radii_along(self, chains: Chains) -> np.ndarray:
-        return self.radius_plane()[tuple((chains.pixels // 2 + 1).T)]
+        return self.radius_plane[tuple((chains.pixels // 2 + 1).T)]
 
     def high(self, threshold: float) -> np.ndarray:
         """Leaving out the valleys keeps two carriageways apart, where a threshold alone would merge them."""
@@ -169,8 +170,17 @@ class Surface:
 
     def maxima(self, extent: Window, area: Area) -> Chains:
         """The crests by non-maximum suppression, however faint."""
-        maxima = thin(local_maxima(self.on_base, self.resampled(self._smooth, self.window), _FAINTEST), 4)
-        return find_chains(maxima & ~blobs(maxima) & self.allowed(extent, area))
+        maxima = thin_lines(local_maxima(self.on_base, self.resampled(self._smooth, self.window), _FAINTEST), 4)
+        return find_chains(maxima & self.allowed(extent, area))
+
+
+@compiled
+def _add_radius(layer: np.ndarray, peak: np.ndarray, own: np.float32, moments: np.ndarray, weights: np.ndarray) -> None:
+    for y in range(layer.shape[0]):
+        for x in range(layer.shape[1]):
+            weight = max(layer[y, x] - np.float32(0.85) * peak[y, x], np.float32(0)) + np.float32(1e-9)
+            moments[y, x] += weight * own
+            weights[y, x] += weight
 
 
 @compiled

@@ -9,22 +9,44 @@ _WORD = 64  # pixels
 
 def thin(mask: np.ndarray, passes: int) -> np.ndarray:
     """Peel up to `passes` pixels off every side of each shape, keeping its topology. The reach is twice that."""
-    height, width = mask.shape
-    rows = np.zeros((height + 4, width // _WORD + 1), "<u8")  # a spare bit keeps the rows apart
-    packed = rows[2:-2].view(np.uint8)[:, : -(-width // 8)]
-    packed[...] = np.packbits(np.asarray(mask, bool), axis=1, bitorder="little")
+    rows = _packed(mask)
     _peel(rows.reshape(-1), rows.shape[1], passes)
-    return np.unpackbits(packed, axis=1, count=width, bitorder="little").view(bool)
+    return _unpacked(rows, mask.shape[1])
 
 
 def blobs(thinned: np.ndarray) -> np.ndarray:
     """What is still three pixels thick or more, because the passes ran out."""
-    rows = thinned[:-2] & thinned[1:-1] & thinned[2:]
-    cores, found = rows[:, :-2] & rows[:, 1:-1] & rows[:, 2:], np.zeros(thinned.shape, bool)
-    if cores.any():
-        for top, left in np.ndindex(3, 3):
-            found[top : top + cores.shape[0], left : left + cores.shape[1]] |= cores
-    return found
+    return _unpacked(_blobs(_packed(thinned)), thinned.shape[1])
+
+
+def thin_lines(mask: np.ndarray, passes: int) -> np.ndarray:
+    """What `thin` leaves, less its `blobs`."""
+    rows = _packed(mask)
+    _peel(rows.reshape(-1), rows.shape[1], passes)
+    return _unpacked(rows & ~_blobs(rows), mask.shape[1])
+
+
+def _packed(mask: np.ndarray) -> np.ndarray:
+    """As bits, between two empty rows above and two below."""
+    height, width = mask.shape
+    rows = np.zeros((height + 4, width // _WORD + 1), "<u8")  # a spare bit keeps the rows apart
+    rows[2:-2].view(np.uint8)[:, : -(-width // 8)] = np.packbits(np.asarray(mask, bool), axis=1, bitorder="little")
+    return rows
+
+
+def _unpacked(rows: np.ndarray, width: int) -> np.ndarray:
+    return np.unpackbits(rows[2:-2].view(np.uint8), axis=1, count=width, bitorder="little").view(bool)
+
+
+def _blobs(rows: np.ndarray) -> np.ndarray:
+    """An erosion by 3 x 3 pixels, and then a dilation."""
+    for join in (np.bitwise_and, np.bitwise_or):
+        if not rows.any():
+            break
+        rows = join(join(np.roll(rows, 1, 0), rows), np.roll(rows, -1, 0))
+        west, east = rows << 1 | np.roll(rows, 1) >> _WORD - 1, rows >> 1 | np.roll(rows, -1) << _WORD - 1
+        rows = join(join(west, rows), east)
+    return rows
 
 
 @compiled

@@ -84,6 +84,27 @@ def floats(_: Any, run: Any) -> Any:
     return Run(types.float32, run.count)(run), emit
 
 
+@intrinsic
+def transpose(_: Any, source: Any, index: Any, pitch: Any, target: Any, place: Any, step: Any) -> Any:
+    """Turn a square of SHORT numbers a side. Its rows lie `pitch` apart from `index`, and `step` from `place`."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        def rows(kind: Any, array: Any, first: Any, apart: Any) -> list[Any]:
+            starts = (builder.add(first, builder.mul(apart, apart.type(row))) for row in range(SHORT))
+            return [_pointer(context, builder, kind, array, start, Run(kind.dtype, SHORT)) for start in starts]
+
+        half, runs = SHORT // 2, [builder.load(row, align=1) for row in rows(source, *arguments[:3])]
+        zips = [[first + lane // 2 + SHORT * (lane % 2) for lane in range(SHORT)] for first in (0, half)]
+        orders = [ir.Constant(ir.VectorType(ir.IntType(32), SHORT), order) for order in zips]
+        for _round in range(SHORT.bit_length() - 1):
+            runs = [builder.shuffle_vector(runs[k // 2], runs[k // 2 + half], orders[k % 2]) for k in range(SHORT)]
+        for run, row in zip(runs, rows(target, *arguments[3:]), strict=True):
+            builder.store(run, row, align=1)
+        return context.get_dummy_value()
+
+    return types.void(source, types.intp, types.intp, target, types.intp, types.intp), emit
+
+
 def _define(instruction: str, *operators: Callable[..., Any]) -> None:
     def typer(first: Any, second: Any) -> Any:
         return first if isinstance(first, Run) and second in (first, first.dtype) else None

@@ -1,5 +1,6 @@
 """What every kind of plane is made from: the bands and their gradients on the working grid, with masks filled."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +42,7 @@ def measure(base: np.ndarray, valid: np.ndarray) -> Measures:
 
 def _gradient_measures(base: np.ndarray, colours: int) -> list[np.ndarray]:
     """Gradient magnitude and the structure tensor, summed over brightness and each further band."""
-    channels = [(base[:colours].sum(axis=0, dtype=np.int16), colours)]
+    channels = [(reduce(np.add, base[1:colours], base[0].astype(np.int16)), colours)]
     channels += [(band.astype(np.int16), 1) for band in base[colours:]]
     sums = np.zeros((4, base.shape[1] // 2 - 2, base.shape[2] // 2 - 2), np.float32)
     for channel, summed in channels:

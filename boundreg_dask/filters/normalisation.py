@@ -37,7 +37,7 @@ def normalised(
     levels = np.empty((len(values), *valid[part].shape), np.uint8)
     valid = np.ascontiguousarray(valid)
     for index, band in enumerate(values):
-        band = np.ascontiguousarray(band, np.uint8 if band.dtype == np.uint8 else np.float32)
+        band = np.asarray(band, np.uint8 if band.dtype == np.uint8 else np.float32)
         mean, gain = _local_statistics(band, valid, index < light_bands, saturated, radius)
         _standardise(band, valid, mean, gain, rows.start, columns.start, levels[index])
     return levels
@@ -63,39 +63,59 @@ def _local_statistics(
 @compiled
 def _cell_moments(band: np.ndarray, valid: np.ndarray, light: bool, saturated: float, moments: np.ndarray) -> None:
     """A cell weighs as much as it varies, so that sea and other flat ground hardly count beside a town."""
-    samples = np.empty(CELL * CELL // 4)
+    half = CELL // 2
+    length = half * (moments.shape[2] - 2)
+    samples = np.empty((half, length), np.float32)  # of a row of cells: every second pixel of every second row, or NaN
+    counts, firsts, seconds, highests = np.empty(length), np.empty(length), np.empty(length), np.empty(length)
     for top in range(0, band.shape[0], CELL):
-        for left in range(0, band.shape[1], CELL):
-            count, first, second, highest = 0, 0.0, 0.0, -np.inf
-            for y in range(top, min(top + CELL, band.shape[0]), 2):
-                row, known = band[y][left : left + CELL], valid[y][left:]
-                for x in range(y // 2 % 2, len(row), 2):
-                    samples[np.uint64(count)] = row[np.uint64(x)]
-                    value = samples[np.uint64(count)]
-                    if known[np.uint64(x)] and value < saturated:
-                        count, highest = count + 1, max(highest, value)
-                        first, second = first + value, second + value * value
+        samples[:], counts[:], firsts[:], seconds[:], highests[:] = np.nan, 0, 0, 0, -np.inf
+        for y in range(top, min(top + CELL, band.shape[0]), 2):
+            row, known, line = (
+                np.ascontiguousarray(band[y])[y // 2 % 2 :],
+                valid[y][y // 2 % 2 :].view(np.uint8),
+                samples[(y - top) // 2],
+            )
+            for x in range((len(row) + 1) // 2):
+                level = np.float32(row[2 * x])
+                line[x] = level if (known[2 * x] != 0) & (level < saturated) else np.float32(np.nan)
+            for x in range(length):
+                sample = np.float64(line[x])
+                value = sample if sample == sample else 0.0
+                counts[x] += 1.0 if sample == sample else 0.0
+                firsts[x], seconds[x] = firsts[x] + value, seconds[x] + value * value
+                highests[x] = sample if sample > highests[x] else highests[x]
+        for left in range(0, length, half):
+            count, first, second, highest = 0.0, 0.0, 0.0, -np.inf
+            for across in range(half):
+                at = np.uint64(left + across)
+                count, highest = count + counts[at], max(highest, highests[at])
+                first, second = first + firsts[at], second + seconds[at]
             if not count:
                 continue
-            ceiling = _ceiling(samples[:count], 2 * first / count) if light and highest * count > 2 * first else np.inf
-            if ceiling < highest:
-                first = second = 0.0
-                for index in range(count):
-                    value = min(samples[index], ceiling)
-                    first, second = first + value, second + value * value
+            if light and highest * count > 2 * first:
+                number, total, _ = _capped_sums(samples, left, 2 * first / count, False)
+                if total > 0 and _GLINT * total / number < highest:
+                    _, first, second = _capped_sums(samples, left, _GLINT * total / number, True)
             first, second = first / count, second / count
             weight = count * (np.sqrt(max(second - first * first, 0.0)) + 1e-30)
-            cell = moments[:, top // CELL + 1, left // CELL + 1]
-            cell[0], cell[1], cell[2] = weight, weight * first, weight * second
+            down, east = top // CELL + 1, left // half + 1
+            moments[0, down, east], moments[1, down, east], moments[2, down, east] = (
+                weight,
+                weight * first,
+                weight * second,
+            )
 
 
 @compiled
-def _ceiling(samples: np.ndarray, usual_below: float) -> float:
-    count, total = 0, 0.0
-    for value in samples:
-        if value <= usual_below:
-            count, total = count + 1, total + value
-    return _GLINT * total / count if total > 0 else np.inf
+def _capped_sums(samples: np.ndarray, left: int, cap: float, lowered: bool) -> tuple[int, float, float]:
+    """The count, sum and sum of squares of one cell's samples. Those above the cap are `lowered` to it, or left out."""
+    count, first, second = 0, 0.0, 0.0
+    for y in range(CELL // 2):
+        for x in range(CELL // 2):
+            sample = np.float64(samples[y, np.uint64(left + x)])
+            value = sample if sample <= cap else cap if lowered & (sample > cap) else 0.0
+            count, first, second = count + (1 if sample <= cap else 0), first + value, second + value * value
+    return count, first, second
 
 
 @compiled
@@ -120,7 +140,12 @@ def _standardise(
             _along(mean[row + side], shares, wide[0, side])
             _along(gain[row + side], shares, wide[1, side])
         first = left + CELL // 2
-        source, known, target, share = band[top + y][left:], valid[top + y][left:], levels[y], shares[down]
+        source, known, target, share = (
+            np.ascontiguousarray(band[top + y])[left:],
+            valid[top + y][left:],
+            levels[y],
+            shares[down],
+        )
         mean_above, mean_below = wide[0, 0][first:], wide[0, 1][first:]
         gain_above, gain_below = wide[1, 0][first:], wide[1, 1][first:]
         for x in range(width):

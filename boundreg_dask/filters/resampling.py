@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boundreg_dask.filters.lanes import SHORT, load_short, roomy, store, transpose
 from boundreg_dask.jit import compiled
 
 _CUBIC = -1.0  # sharper than the usual -0.5: imagery on such a grid has mostly been resampled once already
@@ -77,7 +78,7 @@ def resample(plane: np.ndarray, rows: Taps, columns: Taps) -> np.ndarray:
         doubled = np.empty((len(rows.places), len(columns.places)), np.float32)
         _double(source.astype(np.float32, copy=False), _phase(rows), _phase(columns), doubled)
         return doubled
-    # Gathering along a row is the slow pass, so it runs on whichever side has fewer rows.
+    # Mixing along a row is the slow pass, so it runs on whichever side has fewer rows.
     if rows.step >= 1:
         return _across(_down(source, rows), columns)
     return _down(_across(source.astype(np.float32, copy=False), columns), rows)
@@ -98,20 +99,18 @@ def _doubles(taps: Taps) -> bool:
 
 def _down(source: np.ndarray, rows: Taps) -> np.ndarray:
     mixed = np.empty((len(rows.places), source.shape[1]), np.float32)
-    _mix_rows(source, *_in_pairs(rows), mixed)
+    _mix_rows(source, np.ascontiguousarray(rows.places), np.ascontiguousarray(rows.weight), mixed)
     return mixed
 
 
 def _across(source: np.ndarray, columns: Taps) -> np.ndarray:
-    mixed, (places, weight) = np.empty((len(source), len(columns.places)), np.float32), _in_pairs(columns)
-    _mix_columns(source, places.T.astype(np.uint32, order="C"), weight.T.copy(), mixed)
-    return mixed
-
-
-def _in_pairs(taps: Taps) -> tuple[np.ndarray, np.ndarray]:
-    """The loops take two taps at a time, which for interpolation is all of them."""
-    spare = [(0, 0), (0, taps.places.shape[1] % 2)]
-    return np.pad(taps.places, spare, "edge"), np.pad(taps.weight, spare)
+    (height, width), count = source.shape, len(columns.places)
+    if min(height, width) < SHORT:
+        source = np.pad(source, [(0, max(SHORT - length, 0)) for length in source.shape])
+    mixed = np.empty((len(source), max(count, SHORT)), np.float32)
+    turned = roomy((source.shape[1], SHORT)), roomy((mixed.shape[1], SHORT))
+    _mix_columns(source, np.ascontiguousarray(columns.places), np.ascontiguousarray(columns.weight), *turned, mixed)
+    return np.ascontiguousarray(mixed[:height, :count])
 
 
 @compiled
@@ -133,18 +132,28 @@ def _double(source: np.ndarray, top: int, left: int, doubled: np.ndarray) -> Non
 @compiled
 def _mix_rows(source: np.ndarray, index: np.ndarray, weight: np.ndarray, mixed: np.ndarray) -> None:
     for y in range(len(mixed)):
-        for tap in range(0, index.shape[1], 2):
-            row, one, other = mixed[y], source[index[y, tap]], source[index[y, tap + 1]]
-            first, second = weight[y, tap], weight[y, tap + 1]
+        for tap in range(index.shape[1]):
+            row, line, share = mixed[y], source[index[y, tap]], weight[y, tap]
             for x in range(len(row)):
-                row[x] = (row[x] if tap else np.float32(0)) + np.float32(one[x]) * first + np.float32(other[x]) * second
+                row[x] = (row[x] if tap else np.float32(0)) + np.float32(line[x]) * share
 
 
 @compiled
-def _mix_columns(source: np.ndarray, index: np.ndarray, weight: np.ndarray, mixed: np.ndarray) -> None:
-    for y in range(len(mixed)):
-        for tap in range(0, len(index), 2):
-            row, line, one, other = mixed[y], source[y], index[tap], index[tap + 1]
-            first, second = weight[tap], weight[tap + 1]
-            for x in range(len(row)):
-                row[x] = (row[x] if tap else np.float32(0)) + line[one[x]] * first[x] + line[other[x]] * second[x]
+def _mix_columns(
+    source: np.ndarray, index: np.ndarray, weight: np.ndarray, columns: np.ndarray, sums: np.ndarray, mixed: np.ndarray
+) -> None:
+    """A few rows at a time are turned, so that their `columns` are runs. The last square lies flush with the edge."""
+    (height, width), count = source.shape, mixed.shape[1]
+    for row in range(0, height, SHORT):
+        y = min(row, height - SHORT)
+        for column in range(0, width, SHORT):
+            x = min(column, width - SHORT)
+            transpose(source, y * width + x, width, columns, x * SHORT, SHORT)
+        for x in range(len(index)):
+            total = load_short(columns, index[x, 0] * SHORT) * weight[x, 0]
+            for tap in range(1, index.shape[1]):
+                total += load_short(columns, index[x, tap] * SHORT) * weight[x, tap]
+            store(sums, x * SHORT, total)
+        for column in range(0, count, SHORT):
+            x = min(column, count - SHORT)
+            transpose(sums, x * SHORT, SHORT, mixed, y * count + x, count)

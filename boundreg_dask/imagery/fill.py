@@ -96,9 +96,9 @@ def _codes(bands: Sequence[np.ndarray], valid: np.ndarray) -> np.ndarray:
             continue
         for strip in Window.of_shape(valid.shape).tiles(_STRIP, valid.shape[1]):
             found = bands[0][strip.slices] == value
+            for band in bands[1:] if found.any() else ():
+                found &= band[strip.slices] == value
             if found.any():
-                for band in bands[1:]:
-                    found &= band[strip.slices] == value
                 codes[strip.slices] |= (found & valid[strip.slices]).view(np.uint8) * np.uint8(code)
     return codes
 

@@ -118,7 +118,7 @@ def _search(
     costs: np.ndarray,
 ) -> None:
     """Every stride goes ahead, so one sweep finds the optimum with no queue, and no route doubles back."""
-    middle = _SIDE + 2
+    middle, index = _SIDE + 2, np.uint64  # numba checks a signed index for being negative
     totals = np.empty((_STRIDES + 1, 2 * middle + 1), np.float32)
     prices = np.empty(totals.shape, np.float32)
     aside = np.arange(-2, 3)
@@ -137,23 +137,24 @@ def _search(
             for lane in range(first, last + 1):
                 y = int(row + stride * _STRIDE * down + (lane - middle) * east)
                 x = int(column + stride * _STRIDE * east - (lane - middle) * down)
-                if not (0 < y < allowed.shape[0] and 0 < x < allowed.shape[1] and allowed[y, x]):
+                if not (0 < y < allowed.shape[0] and 0 < x < allowed.shape[1] and allowed[index(y), index(x)]):
                     continue
                 # Interpolated, since routes on the coarser grid cost enough more to lose some gaps.
-                own, beside, at, other = y // 2 + 1, y // 2 + y % 2 * 2, x // 2 + 1, x // 2 + x % 2 * 2
-                level = 9 * score[own, at] + 3 * (score[own, other] + score[beside, at]) + score[beside, other]
+                own, beside = index((y >> 1) + 1), index((y >> 1) + (y & 1) * 2)
+                at, next_to = index((x >> 1) + 1), index((x >> 1) + (x & 1) * 2)
+                level = 9 * score[own, at] + 3 * (score[own, next_to] + score[beside, at]) + score[beside, next_to]
                 price = np.float32(1 / (level * (gain / 16) + _FLOOR))
                 if radii.size:
                     price *= np.float32(1 + 0.5 * min(abs(radii[own, at] / own_radius - 1), 1.0))
-                total = before[lane] + price * strides[2]
-                total = min(total, min(before[lane - 1], before[lane + 1]) + price * strides[1])
-                total = min(total, min(before[lane - 2], before[lane + 2]) + price * strides[0])
+                total = before[index(lane)] + price * strides[2]
+                total = min(total, min(before[index(lane - 1)], before[index(lane + 1)]) + price * strides[1])
+                total = min(total, min(before[index(lane - 2)], before[index(lane + 2)]) + price * strides[0])
                 if total >= limit:
                     continue
-                prices[stride, lane], met = price, nearest[y // 2, x // 2] - 1
+                prices[stride, index(lane)], met = price, nearest[index(y >> 1), index(x >> 1)] - 1
                 leaving = forks[number] and stride <= 2  # still on the crest that the stem meets
                 if met < 0 or leaving or (chain_of[met] == chain_of[tip] and abs(met - tip) < _OWN):
-                    totals[stride, lane], low, high = total, min(low, lane), lane
+                    totals[stride, index(lane)], low, high = total, min(low, lane), lane
                     continue
                 slot = int(best.argmax())
                 for other in range(_PER_END):  # one route to each crest

@@ -79,7 +79,7 @@ def find_candidates(
     crests = pruned_chains(crest_skeleton(surface.high(settings.seed_score), allowed), _SEED_SPUR, _SEED_SPECK)
     if not len(crests.pixels):
         return None
-    radii = surface.radius_plane() if any(scores.radii) else None
+    radii = surface.radius_plane if any(scores.radii) else None
     paths = candidate_paths(crests, surface, allowed, settings.strong_score, radii)
     along = surface.at(paths.chains.pixels)
     faint = paths.means(along < settings.strong_score) * (paths.chains.lengths + 1)
