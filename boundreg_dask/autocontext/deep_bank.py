@@ -6,8 +6,9 @@ It is plain arrays. Its sums are of whole numbers, so a pixel's response does no
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -107,8 +108,8 @@ class DeepBank:
 
     @property
     def scratch_bytes(self) -> float:
-        """For each base pixel: the image, and the layers' results that are held at once."""
-        return self.bands + 2.5 * max(channels / stride**2 for channels, stride, _ in self._shapes[1:])
+        """For each base pixel of a tile of some size: the responses, and the rows that the layers hold."""
+        return 1.5 + 0.6 * max(channels / stride**2 for channels, stride, _ in self._shapes[1:])
 
     def planes(self, base: np.ndarray, valid: np.ndarray, place: Placing, margin: int) -> list[np.ndarray]:
         """From normalised bytes of the base grid. The responses leave off `margin` working pixels."""
@@ -116,11 +117,20 @@ class DeepBank:
             self._spans(first, length, limits, margin)
             for first, length, limits in zip(place.corner, valid.shape, place.limits, strict=True)
         )
-        image = np.full((self.bands, down.length, across.length), MIDDLE, np.uint8)
-        known = valid[down.source, across.source]
-        np.copyto(image[:, down.target, across.target], base[:, down.source, across.source], where=known.all() or known)
-        responses = self.respond(image[None])[0, :, down.result, across.result]
-        return list(np.pad(responses, [(0, 0), down.overhang, across.overhang], "edge"))
+        pixels, known = base[:, down.source, across.source], valid[down.source, across.source]
+
+        def rows(first: int, last: int) -> np.ndarray:
+            image = np.full((self.bands, last - first, across.length), MIDDLE, np.uint8)
+            top = max(first, down.target.start)
+            bottom = max(min(last, down.target.stop), top)
+            own = slice(top - down.target.start, bottom - down.target.start)
+            target = image[:, top - first : bottom - first, across.target]
+            np.copyto(target, pixels[:, own], where=known[own].all() or known[own])
+            return image
+
+        responses = self._responses(rows, (down.length, across.length), down.result)[..., across.result]
+        overhangs = [(0, 0), down.overhang, across.overhang]
+        return list(np.pad(responses, overhangs, "edge") if np.any(overhangs) else responses)
 
     def _spans(self, first: int, length: int, limits: tuple[int, int], margin: int) -> _Spans:
         """The bank sees whole periods of the image's own grid, and only a little of the mirror image beyond it."""
@@ -142,15 +152,27 @@ class DeepBank:
 
     def respond(self, images: np.ndarray) -> np.ndarray:
         """From (image, band, row, column) bytes to (image, response, row, column) bytes of half the size."""
+        shape, every_row = images.shape[2:], slice(0, images.shape[2] // 2)
+        return np.stack([self._responses(partial(_rows_of, image), shape, every_row) for image in images])
+
+    def _responses(self, image: Callable[[int, int], np.ndarray], shape: tuple[int, int], rows: slice) -> np.ndarray:
+        """Some of their rows, from a function that gives the image's."""
         if self.digest not in _runtimes:
             _runtimes[self.digest] = Runtime(self.layers, self.arrays)
-        packed = np.stack([_runtimes[self.digest].respond(image) for image in images])
-        count, height, width, _ = packed.shape
+        wanted, count, width = range(rows.start // 2, -(-rows.stop // 2)), len(DEEP_NAMES), shape[1] // _OUTPUT_STRIDE
         # Each pair of neighbours moves as one 16-bit word, which is several times quicker.
-        pairs = packed.view(np.uint16).reshape(count, height, width, len(DEEP_NAMES), 2).transpose(0, 3, 1, 4, 2)
-        return np.ascontiguousarray(pairs).view(np.uint8).reshape(count, len(DEEP_NAMES), 2 * height, 2 * width)
+        pairs, top = np.empty((count, len(wanted), 2, width), np.uint16), 0
+        for packed in _runtimes[self.digest].respond(image, shape, wanted):
+            words = packed.view(np.uint16).reshape(len(packed), width, count, 2)
+            pairs[:, top : top + len(packed)], top = words.transpose(2, 0, 3, 1), top + len(packed)
+        planes = pairs.view(np.uint8).reshape(count, 2 * len(wanted), 2 * width)
+        return planes[:, rows.start % 2 : rows.stop - 2 * wanted.start]
 
     @cached_property
     def digest(self) -> str:
         arrays = (self.arrays[name].tobytes() for name in sorted(self.arrays))
         return hashlib.sha256(repr(self.layers).encode() + b"".join(arrays)).hexdigest()
+
+
+def _rows_of(image: np.ndarray, first: int, last: int) -> np.ndarray:
+    return image[:, first:last]
