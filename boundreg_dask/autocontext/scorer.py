@@ -1,7 +1,8 @@
 """The scorer of Sironi et al.: chains of regressors, each of which reads the image and the last one's score."""
 
 import math
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self
@@ -118,19 +119,23 @@ class AutoContext:
     def _score_radii(self, image: BaseReader, core: Window, kept: int) -> dict[str, np.ndarray]:
         covered, working = coverage(image.mirrored(core.scale(2))[1]), image.extent.scale(0.5)
         stages = np.empty((kept, len(self.layers), *core.shape), np.uint8)
+        valid, masked = covered > 2, (covered == 0) * np.uint8(MASKED)
         around = core.grow(self._combining_reach)
-        inside, last = around.clip(working), []
-        for index, (_, chain, factor) in enumerate(self.layers):
-            window = layer_window(inside, factor, working)
-            own = _run_chain(self.chains[chain], self.layout, image.rescaled(factor), window)[0]
-            levels = [to_working_grid(scores, factor, inside, working) for scores in own[-kept:]]
-            stages[:, index] = [
-                np.where(covered, score_bytes(crop(level, inside, core)) * (covered > 2), MASKED) for level in levels
-            ]
-            last.append(levels[-1])
+        inside = around.clip(working)
+
+        def last_levels() -> Iterator[np.ndarray]:
+            for index, (_, chain, factor) in enumerate(self.layers):
+                window = layer_window(inside, factor, working)
+                own = _run_chain(self.chains[chain], self.layout, image.rescaled(factor), window)[0]
+                for stage, scores in zip(stages, own[-kept:], strict=True):
+                    level = to_working_grid(scores, factor, inside, working)
+                    stage[index] = score_bytes(crop(level, inside, core)) * valid | masked
+                yield mirror(level, inside, around)
+
         if not self.combiners:
+            deque(last_levels(), maxlen=0)
             return {"score": stages[-1], "stages": stages}
-        probes = layer_probes(mirror(np.stack(last), inside, around), covered, core, self.layout)
+        probes = layer_probes(last_levels(), covered, core, self.layout)
         combined = [probes.score(stage, probes.open, final=True) for stage in self.combiners]
         return {"score": np.stack(combined), "stages": stages}
 

@@ -1,6 +1,6 @@
 """The planes of one tile, and the stages applied to them. Training and running both go through here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -122,10 +122,13 @@ class TileFeatures(Probes):
         self.open = self.valid & (trim(context.line, layout.reach) >= layout.gate)
 
 
-def layer_probes(levels: np.ndarray, covered: np.ndarray, window: Window, layout: Layout) -> Probes:
+def layer_probes(levels: Iterable[np.ndarray], covered: np.ndarray, window: Window, layout: Layout) -> Probes:
     """What the paper's Phi reads: every radius's raw score, on the window and a step around it, and no image."""
-    context = context_planes(levels.max(axis=0))
-    planes = [trim(root_bytes(level), CONTEXT_REACH) for level in levels]
+    planes, highest = [], np.zeros(window.grow(layout.step).shape, np.float32)
+    for level in levels:  # one at a time, since as floats they are large
+        planes.append(trim(root_bytes(level), CONTEXT_REACH))
+        np.maximum(highest, level, out=highest)
+    context = context_planes(highest)
     probes = Probes(planes, len(planes), context.orientation, covered, window, layout)
     probes.open &= trim(context.line, layout.reach) >= layout.gate
     return probes

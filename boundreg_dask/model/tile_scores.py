@@ -26,8 +26,7 @@ def tile_input(model: Model, core: Window, extent: Window) -> Window:
 
 
 def score_tile(model: Model, image: BaseReader, core: Window, all_stages: bool = True) -> TileScores:
-    held = tile_input(model, core, image.extent)
-    image = BaseReader.holding(*image.read(held), held, image.extent)
+    image = image.around(core.grow(model.halo).scale(2))
     stages = np.full((model.stage_count if all_stages else 1, len(model.layers), *core.shape), MASKED, np.uint8)
     scores = {"score": stages[-1], "stages": stages, "interior": np.full(core.shape, MASKED, np.uint8)}
     if image.mirrored(core.scale(2))[1].any():

@@ -46,6 +46,11 @@ class Plan:
         return self.cost.peak(self.side, self.extent)
 
     @property
+    def tile_bytes(self) -> float:
+        """The part of the peak that follows the tile's size."""
+        return self.peak_bytes - self.cost.fixed_bytes
+
+    @property
     def tile_size(self) -> int:
         """In input pixels, as the user gives it."""
         return math.floor(self.side * self.cost.input_pixels)

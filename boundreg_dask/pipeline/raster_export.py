@@ -22,6 +22,7 @@ from boundreg_dask.geometry.grid import Grid
 from boundreg_dask.geometry.windows import Window, crop
 from boundreg_dask.imagery.mosaic import Mosaic
 from boundreg_dask.imagery.source import Source
+from boundreg_dask.parallel.allocator import release_freed_memory
 from boundreg_dask.parallel.graph import Graph, inline, together
 from boundreg_dask.pipeline.scene import Scene
 from boundreg_dask.pipeline.scene_scores import SceneScores
@@ -156,6 +157,8 @@ def _write(export: RasterExport, blocks: Iterable[Block | None], threads: int) -
 
 
 def _write_whole(export: RasterExport, inputs: list[_Inputs], threads: int) -> None:
+    if len(inputs) > FILE_BLOCKS**2:  # in a folder of small images, the next would only take it back
+        release_freed_memory()
     _write(export, (_block(export, one) for one in inputs), threads)
 
 
@@ -241,13 +244,9 @@ def _block(export: RasterExport, inputs: _Inputs) -> Block | None:
         valid &= _input_mask(source, window.shift(*out.corner), out, bool(surface.scored.all()))
     elif export.masked:
         valid &= surface.resampled(surface.scored, window, step, offset) >= 0.5
-    on_base = out.step == (1, 1) and out.scale == (1, 1)
-    score = (
-        crop(surface.on_base, surface.window, window.shift(*out.corner))
-        if on_base
-        else surface.resampled(surface.blurred, window, step, offset)
-    )
-    layers = {"score": to_bytes(score, 0, 1) * valid}
+    layers = {"score": to_bytes(surface.resampled(surface.blurred, window, step, offset), 0, 1)}
+    if not valid.all():
+        layers["score"] *= valid
     within = export.base_extent, Area()
 
     def placed(points: np.ndarray) -> np.ndarray:
@@ -259,11 +258,9 @@ def _block(export: RasterExport, inputs: _Inputs) -> Block | None:
             points = chains.pixels
         else:
             chains, points, _, _ = surface.curves(RIDGE_THRESHOLD * settings.threshold, *within)
-        layers["ridges"] = layers["score"] * draw(placed(points), chains.starts, window.shape)
+        layers["ridges"] = layers["score"] * draw(placed(points), chains.starts, window.shape).view(np.uint8)
     if "radius" in export.names:
-        in_input_pixels = surface.resampled(surface.radius_plane(), window, step, offset) * np.float32(
-            np.mean(out.scale)
-        )
+        in_input_pixels = surface.resampled(surface.radius_plane, window, step, offset) * np.float32(np.mean(out.scale))
         layers["radius"] = in_input_pixels * (layers["ridges"] > 0)
     if "mask" in export.names:
         curves = surface.curves(settings.threshold, *within)

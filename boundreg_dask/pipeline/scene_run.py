@@ -22,6 +22,7 @@ from boundreg_dask.geometry.windows import Window
 from boundreg_dask.imagery.base.base_image import BaseImage
 from boundreg_dask.imagery.base.radiometry import Levels
 from boundreg_dask.imagery.files.decoded import decoded_if_small
+from boundreg_dask.imagery.files.shared_reads import Halos
 from boundreg_dask.imagery.ingest import all_with_cheap_windows
 from boundreg_dask.imagery.mosaic import Mosaic
 from boundreg_dask.imagery.source import Source
@@ -37,7 +38,7 @@ from boundreg_dask.pipeline.retracing import tracing_attributes
 from boundreg_dask.pipeline.run_options import RunOptions
 from boundreg_dask.pipeline.scene import Scene
 from boundreg_dask.pipeline.scene_scores import SceneScores
-from boundreg_dask.pipeline.scoring import Target, add_scoring, close_store, scaled_images, stored_arrays
+from boundreg_dask.pipeline.scoring import Target, add_scoring, close_store, scaled_images, sharing_halos, stored_arrays
 from boundreg_dask.pipeline.shard_files import ShardFiles
 from boundreg_dask.pipeline.shards import Cell
 from boundreg_dask.report.doubt import Doubt, doubt_notes
@@ -89,10 +90,14 @@ def _build(runs: Sequence[SceneRun], model: Model, workers: Workers, label: str 
     )
 
     graph, threads, lasts, whole = Graph(), workers.threads, [], []
+    halos = Halos(max((plan.tile_bytes for plan in plans), default=0) / 5)
     for run, (reduced, _, _), (image, _), record, plan in zip(runs, wanted, scaled, records, plans, strict=True):
-        whole.append(image.source if reduced is run.scene.source else run.scene.source)  # at full resolution
-        tasks = _Tasks(graph, replace(run, plan=plan), model.sized_for(run.scene.source.grid), record)
-        lasts.append(tasks.add(image, whole[-1], threads, workers.client is None, started))
+        sized, unreduced = model.sized_for(run.scene.source.grid), reduced is run.scene.source
+        whole.append(image.source if unreduced else run.scene.source)  # at full resolution
+        shared = image if workers.client else sharing_halos(sized, image, plan, halos)
+        mask_source = shared.source if unreduced else whole[-1]
+        tasks = _Tasks(graph, replace(run, plan=plan), sized, record)
+        lasts.append(tasks.add(shared, mask_source, threads, workers.client is None, started))
     outcomes = workers.compute(graph, lasts, label if runs else None, RETRIES)
 
     # Only now are the crops' windows known, and so which little of each image their task needs.
@@ -201,7 +206,9 @@ class _Tasks:
 
         stored = self._scores(target.store, tiles)
         scores, shards = stored, stored.shards()
-        if local and 2 * max(stored.extent.shape) <= BLOCK:
+        # With one thread, none is kept waiting for the last tile, and the scores take the room that the tiles had.
+        roomy = threads == 1 and stored.extent.size * len(stored.radii) <= plan.tile_bytes / 8
+        if local and (roomy or 2 * max(stored.extent.shape) <= BLOCK):
             held = graph.add(held_whole, scores=stored.near(stored.extent))
             scores = replace(stored, near=lambda _: held)
         out, layers, ends = OutputGrid.of(scene, options.out_res), {}, []

@@ -18,11 +18,12 @@ from boundreg_dask.geometry.windows import Window, mirror, tiles_under
 from boundreg_dask.imagery.base.base_image import READ_SIDE, BaseImage
 from boundreg_dask.imagery.base.radiometry import Normalisation
 from boundreg_dask.imagery.base.rescaling import BaseReader
+from boundreg_dask.imagery.files.shared_reads import Halos, with_shared_reads
 from boundreg_dask.model.model import Model
 from boundreg_dask.model.scale_zones import zone_margin, zoned_scores
 from boundreg_dask.model.tile_scores import score_tile, tile_input
 from boundreg_dask.parallel.graph import Graph, together
-from boundreg_dask.parallel.plan import TileCost
+from boundreg_dask.parallel.plan import Plan, TileCost
 from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.pipeline.scene import Scene
 from boundreg_dask.report.preview import Preview, PreviewGrid
@@ -77,6 +78,16 @@ class Target:
     preview: PreviewGrid
 
 
+def sharing_halos(model: Model, image: BaseImage, plan: Plan, halos: Halos) -> BaseImage:
+    """For tiles that are all scored in this process."""
+    height, width = plan.extent.shape
+    rows, columns = (
+        [image.source_window(tile_input(model, strip, image.extent)) for strip in plan.extent.tiles(*shape)]
+        for shape in ((plan.side, width), (height, plan.side))
+    )
+    return replace(image, source=with_shared_reads(image.source, rows, columns, halos))
+
+
 def add_scoring(
     graph: Graph, model: Model, scene: Scene, image: BaseImage, side: int, target: Target, threads: int
 ) -> dict[Window, TaskRef]:
@@ -126,26 +137,32 @@ def _store_tile(model: Model, image: BaseImage, core: Window, area: Area, target
     arrays = {name: store.array(name) for name in target.arrays}
     if mark and (earlier := _earlier_preview(mark, (store.read(core, name) for name in arrays))) is not None:
         return earlier
-    scores, picture = _scores_and_picture(model, image, core, tuple(arrays))
+    scores, colours = _scores_and_colours(model, image, core, tuple(arrays), target.preview)
     layers = {name: np.where(area.mask(core), scores[name], np.uint8(MASKED)) for name in arrays}
     for name, array in arrays.items():
         array[store.place(core)] = layers[name]
-    piece = target.preview.piece(core, picture, layers["score"].max(axis=0))
+    piece = target.preview.piece(core, colours, layers["score"].max(axis=0))
     if mark:
         np.savez(content := io.BytesIO(), checksum=_checksum(layers.values()), preview=piece)
         write_whole(mark, content.getvalue())
     return piece
 
 
-def _scores_and_picture(
-    model: Model, image: BaseImage, core: Window, names: tuple[str, ...]
+def _scores_and_colours(
+    model: Model, image: BaseImage, core: Window, names: tuple[str, ...], preview: PreviewGrid
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     scores = zoned_scores(model, image, core, names)
-    held = core.scale(2).clip(image.extent) if scores else tile_input(model, core, image.extent)
+    reader, colours = _pixels(image, core, 0 if scores else model.halo, preview)
+    return scores or score_tile(model, reader, core, "stages" in names)._asdict(), colours
+
+
+def _pixels(image: BaseImage, core: Window, halo: int, preview: PreviewGrid) -> tuple[BaseReader, np.ndarray]:
+    """Only one copy of them outlasts this call, which leaves room for the model."""
+    held = (around := core.grow(halo).scale(2)).clip(image.extent)
     base, valid, picture = image.pictured(held)
-    reader = BaseReader.holding(base, valid, held, image.extent)
-    scores = scores or score_tile(model, reader, core, "stages" in names)._asdict()
-    return scores, mirror(picture, held, core.scale(2))
+    colours = preview.colours(core, mirror(picture, held, core.scale(2)))
+    del picture
+    return BaseReader.holding(base, valid, held, image.extent).around(around), colours
 
 
 def _earlier_preview(mark: UPath, layers: Iterable[np.ndarray]) -> np.ndarray | None:

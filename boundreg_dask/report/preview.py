@@ -51,25 +51,32 @@ class PreviewGrid(NamedTuple):
         touching = ((self.sheets[:, :2] < core[2:]) & (self.sheets[:, 2:] > core[:2])).all(axis=1)
         return {index: core.clip(Window(*self.sheets[index].tolist())) for index in np.flatnonzero(touching).tolist()}
 
-    def piece(self, core: Window, base: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """Red, green, blue and the score, each as one row of the pixels of all the parts that are shown."""
-        parts = (
-            self._reduced(part, crop(base, core.scale(2), part.scale(2)), crop(scores, core, part)).reshape(4, -1)
-            for part in self.shown(core).values()
-        )
-        return np.hstack([np.empty((4, 0), np.uint8), *parts])
-
-    def _reduced(self, core: Window, base: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    def colours(self, core: Window, base: np.ndarray) -> np.ndarray:
+        """Red, green and blue, each as one row of the pixels of all the parts that are shown."""
         colours = base[:3] if len(base) >= 3 else base[[0, 0, 0]]
+        parts = (self._mean(part, crop(colours, core.scale(2), part.scale(2))) for part in self.shown(core).values())
+        return np.hstack([np.empty((3, 0), np.uint8), *(part.reshape(3, -1) for part in parts)])
+
+    def piece(self, core: Window, colours: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """The `colours`, and the score as a fourth row."""
+        parts = (self._picked(part, crop(scores, core, part)).ravel() for part in self.shown(core).values())
+        return np.vstack([colours, np.hstack([np.empty(0, np.uint8), *parts])])
+
+    def _first(self, core: Window) -> list[int]:
+        return [-edge % self.stride for edge in core.within(self.extent)[:2]]
+
+    def _mean(self, core: Window, colours: np.ndarray) -> np.ndarray:
         if not self.stride:
-            return np.concatenate([colours, scores.repeat(2, axis=1).repeat(2, axis=0)[None]])
-        top, left = (-edge % self.stride for edge in core.within(self.extent)[:2])
-        step = self.step
-        corners = [
-            colours[:, 2 * top + y :: step, 2 * left + x :: step].astype(np.uint16) for y in (0, 1) for x in (0, 1)
-        ]
-        mean = (corners[0] + corners[1] + corners[2] + corners[3]) // 4
-        return np.concatenate([mean.astype(np.uint8), scores[None, top :: self.stride, left :: self.stride]])
+            return colours
+        (top, left), step = self._first(core), self.step
+        rows = np.add(colours[:, 2 * top :: step], colours[:, 2 * top + 1 :: step], dtype=np.uint16)
+        return ((rows[..., 2 * left :: step] + rows[..., 2 * left + 1 :: step]) // 4).astype(np.uint8)
+
+    def _picked(self, core: Window, scores: np.ndarray) -> np.ndarray:
+        if not self.stride:
+            return scores.repeat(2, axis=1).repeat(2, axis=0)
+        top, left = self._first(core)
+        return scores[top :: self.stride, left :: self.stride]
 
 
 class Preview:

@@ -46,7 +46,8 @@ def test_the_preview_is_the_same_from_any_tiles(footprints, stride, side):
     previews = {64: Preview(grid), side: Preview(grid)}
     for own, preview in previews.items():
         for core in whole.tiles(own):
-            preview.add(core, grid.piece(core, pixels[:3][(..., *core.scale(2).slices)], crop(pixels[3], whole, core)))
+            colours = grid.colours(core, pixels[:3][(..., *core.scale(2).slices)])
+            preview.add(core, grid.piece(core, colours, crop(pixels[3], whole, core)))
     for (_, one), (_, other) in zip(previews[64].sheets, previews[side].sheets, strict=True):
         assert (one == other).all() and (one < 255).all()
 

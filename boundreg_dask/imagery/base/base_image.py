@@ -48,10 +48,14 @@ class BaseImage:
 
     def part(self, window: Window) -> Any:
         """As little as a task needs to read this window: a `BaseImage`, or a dask `Delayed` of one."""
-        part = self.source.part(self._around(window).grow(2).scale(*self.step).grow(3).clip(self.source.grid.window))
+        part = self.source.part(self.source_window(window))
         if isinstance(part, Source):
             return replace(self, source=part)
         return job(_with_source, image=replace(self, source=None), source=part)  # type: ignore[arg-type]
+
+    def source_window(self, window: Window) -> Window:
+        """The source's pixels that a window is made from, and a few more."""
+        return self._around(window).grow(2).scale(*self.step).grow(3).clip(self.source.grid.window)
 
     def _around(self, window: Window) -> Window:
         """What the bytes of a window depend on."""

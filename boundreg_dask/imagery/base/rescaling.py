@@ -10,7 +10,7 @@ from boundreg_dask.filters.smoothing import to_bytes
 from boundreg_dask.geometry.windows import Window, crop, mirror
 from boundreg_dask.storage.score_store import score_levels
 
-_STRIP = 128  # rows that are rescaled at once, and stay in cache
+_STRIP = 64  # rows that are rescaled at once, and stay in cache
 
 
 class BaseReader(NamedTuple):
@@ -18,16 +18,23 @@ class BaseReader(NamedTuple):
 
     read: Callable[[Window], tuple[np.ndarray, np.ndarray]]
     extent: Window
+    held: Window = Window(0, 0, 0, 0)  # what `read` has at hand; where that lies beyond `extent`, it is mirrored
 
     @classmethod
     def holding(cls, base: np.ndarray, valid: np.ndarray, held: Window, extent: Window) -> "BaseReader":
-        return cls(lambda window: (crop(base, held, window), crop(valid, held, window)), extent)
+        return cls(lambda window: (crop(base, held, window), crop(valid, held, window)), extent, held)
 
     def mirrored(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
         """Beyond the image lies its mirror image, so that its edge is no edge and roads run on."""
+        if window.clip(self.held) == window:
+            return self.read(window)
         inside = _nearest_inside(window, self.extent)
         base, valid = self.read(inside)
         return mirror(base, inside, window), mirror(valid, inside, window)
+
+    def around(self, window: Window) -> "BaseReader":
+        """One that holds a window, so that it is read and mirrored only once."""
+        return BaseReader.holding(*self.mirrored(window), window, self.extent)
 
     def rescaled(self, factor: float) -> "BaseReader":
         """The image with pixels `factor` times as large."""
@@ -71,4 +78,4 @@ def to_working_grid(scores: np.ndarray, factor: float, window: Window, working: 
         return score_levels(scores)
     rows, columns = taps(window.top, window.bottom, 1 / factor), taps(window.left, window.right, 1 / factor)
     wanted = Window(rows.start, columns.start, rows.stop, columns.stop)
-    return resample(mirror(score_levels(scores), layer_window(window, factor, working), wanted), rows, columns)
+    return resample(score_levels(mirror(scores, layer_window(window, factor, working), wanted)), rows, columns)
