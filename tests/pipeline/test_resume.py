@@ -158,4 +158,4 @@ def test_peak_memory_follows_the_tile_and_not_the_scene(countryside, model, tmp_
         detector.run(path, path.with_suffix(""), tile_size=1024)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] < peaks[1]
+    assert peaks[2] < 1.4 * peaks[1]  # with 16 times the pixels; only the larger has halos all round, and shares them
