@@ -21,6 +21,7 @@ _ROUNDS = 4
 _STIFFNESS = 4  # an appearance is noisier than a model's score
 _BETTER, _FAR_BETTER = 1.2, 1.4  # ratios of how far the lines stand out; fitting to noise alone gains a little
 _SEEN = 0.55  # the share of the lines that a model must see
+_LEAST_LINE = 4000  # base pixels; beside less, a shadow or a hedge may look more like the lines than they do
 _CELL = 48  # base pixels: squares that are used to fit and to check in turn
 _GAIN = 0.12  # of the score along lines, which a displacement must bring to those that it was not fitted to
 
@@ -30,6 +31,7 @@ class Evidence:
     score: Callable[[TileView], Plane]
     stiffness: float
     off: bool  # the labels as a whole stand out more once they are moved
+    least_line: float = 0  # base pixels of it that a tile needs, to be moved among labels that are right
 
     def displacement(self, view: TileView) -> Displacement:
         """Among labels that are right, a tile's move only if that also suits lines which it was not fitted to."""
@@ -37,6 +39,8 @@ class Evidence:
         displacement = fit_displacement(lines, score, self.stiffness)
         if self.off or not displacement.vectors.any():
             return displacement
+        if lines.lengths.sum() < self.least_line:
+            return NONE
         half, gain = (lines.points // _CELL).sum(axis=1) % 2 == 0, 0.0
         for fitted in (half, ~half):
             points = lines.points[~fitted]
@@ -66,7 +70,7 @@ def choose_evidence(views: Sequence[TileView], model: Model | None) -> Evidence 
     guessed = _aligned(views, striking_scores(views), _STIFFNESS)
     other = _settled(views, guessed, Appearance.learn(views, guessed))
     best = other if other.contrast > _BETTER * own.contrast else own
-    return Evidence(best.score, _STIFFNESS, best.contrast > _FAR_BETTER * as_drawn().contrast)
+    return Evidence(best.score, _STIFFNESS, best.contrast > _FAR_BETTER * as_drawn().contrast, _LEAST_LINE)
 
 
 def _model_score(model: Model, view: TileView) -> Plane:
