@@ -13,6 +13,7 @@ _MINOR = ("unclassified", "residential", "living_street", "service", "busway", "
 _DRIVABLE = f"highway IN {(*_LINKED, *(f'{kind}_link' for kind in _LINKED), *_MINOR)}"
 # A closed way with one of these tags is an area. Any other, such as a roundabout, is a line.
 _AREAS = "aeroway,amenity,boundary,building,landuse,leisure,military,natural,place,shop,sport,tourism"
+_SQL = {"and", "between", "escape", "ilike", "in", "is", "like", "not", "null", "or"}
 
 
 def osm_query(query: VectorQuery, only_polygons: bool) -> VectorQuery:
@@ -24,7 +25,8 @@ def osm_query(query: VectorQuery, only_polygons: bool) -> VectorQuery:
 @contextmanager
 def osm_options(query: VectorQuery) -> Iterator[dict[str, str]]:
     """Open options that make a field of each tag that the query names. By itself, GDAL offers only a few."""
-    tags = ",".join(sorted({*query.names, "highway", "name"} - {"osm_id", "osm_way_id", "other_tags"}))
+    named = {name for name in query.names if name.lower() not in _SQL}
+    tags = ",".join(sorted({*named, "highway", "name"} - {"osm_id", "osm_way_id", "other_tags"}))
     layers = "".join(
         f"[{layer}]\nosm_id=yes\nattributes={tags}\n" for layer in ("lines", "multilinestrings", "multipolygons")
     )

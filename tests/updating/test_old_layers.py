@@ -52,6 +52,7 @@ def test_an_openstreetmap_extract_keeps_its_tags(town, tmp_path):
     (tmp_path / "old.osm").write_text(f'<osm version="0.6">{"".join(nodes + ways)}</osm>')
     roads = updated(town / "out", tmp_path / "old.osm", tmp_path / "new.gpkg")
     assert_up_to_date(roads.to_crs(UTM))
+    assert list(roads)[:5] == ["osm_id", "highway", "name", "other_tags", "status"]
     assert roads.loc[0, ["osm_id", "highway", "other_tags"]].tolist() == ["900", "residential", '"surface"=>"sett"']
 
 

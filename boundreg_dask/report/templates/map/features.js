@@ -76,7 +76,7 @@ const layers = Object.fromEntries(Object.keys(data.layers).map(name => [name, ne
 if (layers.nodes) {
   layers.nodes.visible = false;
   const flags = data.layers.nodes.fields.find(([name]) => name === "crossing")?.[1];
-  if (flags?.some(Boolean)) layers.crossings = new Features("crossings", "nodes", feature => valueOf(feature, "crossing"));
+  if (flags?.some(Boolean) && !layers.regions) layers.crossings = new Features("crossings", "nodes", feature => valueOf(feature, "crossing"));
 }
 if (layers.regions && layers.lines) layers.lines.visible = false;
 if (layers.gaps) {
