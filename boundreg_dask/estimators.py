@@ -523,7 +523,9 @@ class Detector(BaseEstimator):
         mosaic: bool = False,
         **reading: Any,
     ) -> list[UPath]:
-        """Write rasters, a network and a report, as `boundreg-dask run` does. A second call does only what is left.
+        """Write rasters, a network and a report, as `boundreg-dask run` does.
+
+        If it is stopped, the same call keeps the tiles and shards that were finished.
 
         Parameters
         ----------

@@ -38,7 +38,7 @@ def main() -> None:
 def run(images: tuple[str, ...], out: str, model: str, **options: Any) -> None:
     """Turn images into score rasters, a network and a report.
 
-    IMAGE is a file or a folder. After a crash or Ctrl-C, the same command does only what is left.
+    IMAGE is a file or a folder. After a crash or Ctrl-C, the same command keeps the tiles that were finished.
     """
     with importing():
         from boundreg_dask.imagery.images import names_several
