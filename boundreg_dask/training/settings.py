@@ -161,9 +161,10 @@ PRESETS: dict[str, dict[str, Any]] = {
     "accurate": _ACCURATE,
     "paper": _PAPER,
 }
-_BOUNDARIES = {"normalise": False, "planes": "basic,edges", "busy": 0, "target_reach": 8}
-_BOUNDARIES |= {"keep": 360, "feature_share": 0.35, "learning_rate": 0.15}
-_WIDTHS = {"normalise": False}  # a wide road is much of the ground that it would be set against
+_MORE_FEATURES = {"keep": 360, "feature_share": 0.35}
+_BOUNDARIES = _MORE_FEATURES | {"normalise": False, "planes": "basic,edges", "busy": 0, "target_reach": 8}
+_BOUNDARIES |= {"learning_rate": 0.15}
+_WIDTHS = _MORE_FEATURES | {"normalise": False}  # a wide road is much of the ground that it is set against
 # A photograph's pixel is two base pixels.
 _PHOTOGRAPHS = {
     "normalise": False,
