@@ -39,7 +39,7 @@ def _call(version: str, function: Callable[..., Any], names: Sequence[str], /, *
 def progress_bar(total: int, label: str, shown: bool = True) -> Any:
     layout = "{desc:<24}{percentage:3.0f}% |{bar:24}| {n_fmt}/{total_fmt}, {elapsed} gone, {remaining} left"
     style: dict[str, Any] = {"mininterval": 0.2 if sys.stderr.isatty() else 10}
-    if "ipykernel" in sys.modules:
+    if type(sys.stdout).__module__.startswith("ipykernel"):
         # Text, since a widget is an error once a saved notebook is reopened. Each bar is wiped from one shared line.
         style = {"file": sys.stdout, "position": 0, "leave": False, "delay": 0.5, "mininterval": 0.5}
     return tqdm(total=total, desc=label, bar_format=layout, disable=not shown, **style)
