@@ -55,7 +55,7 @@ def test_a_run_goes_on_under_a_renewed_signature_but_not_on_another_image(
     real, tiles = scoring.score_tile, []
 
     def third_fails(*arguments):
-        tiles.append(arguments[-1])
+        tiles.append(arguments[2])
         if len(tiles) in (3, 5):
             raise OSError("the network is down")
         return real(*arguments)

@@ -210,5 +210,5 @@ def test_after_one_bad_file_in_a_folder_only_what_is_left_is_done(model, tmp_pat
     written = (tmp_path / "out/a/score.tif").stat().st_mtime_ns
     last.write_bytes(content)
     succeed(*command)
-    assert sorted(visible(tmp_path / "out")) == ["a", "b", "c"]
+    assert sorted(visible(tmp_path / "out")) == ["a", "b", "c", "report.html"]
     assert (tmp_path / "out/a/score.tif").stat().st_mtime_ns == written

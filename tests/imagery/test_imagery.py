@@ -180,7 +180,7 @@ def test_fine_imagery_is_read_from_its_overviews(ortho, clean, run, tmp_path, mo
     )
     real, levels = raster_file.RasterFile.read, set()
     monkeypatch.setattr(raster_file.RasterFile, "read", lambda self, *rest: levels.add(self.level) or real(self, *rest))
-    assert_same_roads(run(tmp_path / "cog.tif"), clean)
+    assert_same_roads(run(tmp_path / "cog.tif", "--outputs", "score,ridges,lines"), clean)  # a report has sharp crops
     assert levels == {0}
 
 
