@@ -36,6 +36,9 @@ def with_square_ends(curves: Curves, surface: Surface, allowed: np.ndarray) -> t
     levels = surface.at(
         curves.chains.pixels[(ends[:, None] + inward[:, None] * np.linspace(0, far, _FAR + 1, dtype=int).T)[tips]]
     )
+    if not surface.scored.all():  # a working pixel has a score even where it is partly masked
+        rows = surface.scored[:-2] & surface.scored[1:-1] & surface.scored[2:]
+        allowed = allowed & (rows[:, :-2] & rows[:, 1:-1] & rows[:, 2:]).repeat(2, axis=1).repeat(2, axis=0)
     moved[tips] = _tips(moved[tips], inner[tips], levels, allowed)
     points = curves.points.copy()
     for step in range(_NEAR):
