@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
+from benchmarks.pb.detectors import canny_map, nitzberg_map, second_moments
 from benchmarks.pb.photographs import measured
-from boundreg_dask.evaluation.boundaries.baselines import canny_map, nitzberg_map, second_moments
 
 # In pixels of a 240 x 160 image.
 _CANNY_SIGMAS = (0.7, 1, 1.4, 2, 2.8)

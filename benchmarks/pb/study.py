@@ -8,8 +8,8 @@ from upath import UPath
 
 from benchmarks.pb.baselines import tuned_baselines
 from benchmarks.pb.calibration import calibration, tally
+from benchmarks.pb.detectors import across_maxima
 from benchmarks.pb.photographs import measured, people_measured, read_split
-from boundreg_dask.evaluation.boundaries.baselines import across_maxima
 from boundreg_dask.filters.oriented_filters import ANGLES
 from boundreg_dask.imagery.images import open_sources
 from boundreg_dask.parallel.workers import Workers

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import signal
 
+from benchmarks.pb.detectors import canny_map, nitzberg_map
 from boundreg_dask.crests.thinning import thin
-from boundreg_dask.evaluation.boundaries.baselines import canny_map, nitzberg_map
 from boundreg_dask.filters.centres import nearest_centre
 from boundreg_dask.filters.oriented_filters import ANGLES, oriented_energy, pair_reach, quadrature_pair
 from boundreg_dask.pb.half_discs import half_disc_gradient

@@ -4,9 +4,9 @@ import math
 
 import pytest
 
+from benchmarks.pb.detectors import canny_map
 from benchmarks.pb.photographs import measured, read_split
 from boundreg_dask import evaluate, load
-from boundreg_dask.evaluation.boundaries.baselines import canny_map
 from boundreg_dask.evaluation.boundaries.bsds_measure import TOLERANCE
 
 pytestmark = pytest.mark.real_data

@@ -43,11 +43,6 @@ class Processes:
             self.workers.remove(worker)
         wait_until(lambda: len(self.client.nthreads()) == len(self.workers))
 
-    def running(self, name):
-        """How many workers are inside a task whose key begins with the name."""
-        keys = self.client.run(lambda dask_worker: [str(task.key) for task in dask_worker.state.executing])
-        return sum(any(key.lstrip("_").startswith(name) for key in own) for own in keys.values())
-
     def __enter__(self):
         return self
 
