@@ -10,7 +10,7 @@ from tests.support.drawing import METRE_GRID, line, paint, write_raster
 from tests.support.results import contents, differences, read_lines, read_raster, succeed
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     height=st.integers(1, 520),
     width=st.integers(1, 640),

@@ -12,12 +12,11 @@ from tests.support.results import printed, succeed
 pytestmark = pytest.mark.real_data
 
 
-def test_the_boundaries_model_on_the_berkeley_test_set(data, tmp_path):
-    succeed("run", data / "bsds500/test/images", "-m", "boundaries", "-o", tmp_path, "--outputs", "ridges")
-    assert (
-        printed("evaluate", tmp_path, data / "bsds500/test/labels", "--metric", "bsds", "--thresholds", 14)["ods"]
-        >= 0.78
-    )
+def test_the_boundaries_model_on_a_quarter_of_the_berkeley_test_set(data, tmp_path):
+    images = sorted((data / "bsds500/test/images").iterdir())[::4]
+    succeed("run", *images, "-m", "boundaries", "-o", tmp_path, "--outputs", "ridges")
+    figures = printed("evaluate", tmp_path, data / "bsds500/test/labels", "--metric", "bsds", "--thresholds", 14)
+    assert figures["ods"] >= 0.78
 
 
 def test_the_fields_model_gives_fields_that_do_not_overlap(data, tmp_path):

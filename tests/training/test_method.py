@@ -27,6 +27,7 @@ def train(image, labels, folder, settings, *options):
         labels,
         "-o",
         folder / "m.boundreg",
+        "--no-align",
         *options,
         *(f"--set={name}={value}" for name, value in settings.items()),
     )

@@ -14,7 +14,7 @@ from tests.support.results import agreement, invoke, printed, read_lines, refusa
 SMALL = [
     f"--set={one}"
     for one in ("stages=2", "trees=30", "learning_rate=0.3", "points=25", "pairs=60", "samples=20000", "copies=1")
-]
+] + ["--no-align"]
 TAUGHT, UNSEEN = (draw_scene(420, 420, seed).roads for seed in (5, 6))
 
 
