@@ -89,7 +89,7 @@ def _ingest(sources: dict[UPath, Source], workers: Workers) -> None:
         job(_create, path=path, grid=one.grid, bands=one.bands, dtype=one.dtype, masked=bool(one.mask_kind))
         for path, one in sources.items()
     )
-    workers.run(begun, len(sources), None)
+    workers.run(begun, None)
     graph = Graph()
     workers.compute(graph, [_add_copy(graph, one, path) for path, one in sources.items()], "copying to zarr", RETRIES)
 

@@ -59,7 +59,7 @@ def place_labels(images: Sequence[Labelled], task: Task, copies: UPath, workers:
         for index, mask in masks.items()
         if not isinstance(mask, PeopleFile)
     }
-    values = workers.run(jobs.values(), len(jobs), "reading labels" if jobs else None)
+    values = workers.run(jobs.values(), "reading labels" if jobs else None)
     rules = dict(zip(jobs, find_rules(values, regions=task == "boundaries"), strict=True))
     placed: list[Labels] = []
     for index, (_, grid, scale, labels, aoi) in enumerate(images):

@@ -70,16 +70,16 @@ class Workers:
         """Refuse to go on if a worker could not do its share."""
 
     def one(self, task: Delayed) -> Any:
-        return self.run([task], 1, None)[0]
+        return self.run([task], None)[0]
 
     def keep(self, jobs: Sequence[Delayed], label: str | None) -> list[Any]:
         """Stand-ins for the results, which stay where they were computed, for later jobs to take as arguments."""
-        return self.run(jobs, len(jobs), label)
+        return self.run(jobs, label)
 
     def persist(self, array: Any) -> Any:
         return array.persist(scheduler="threads", num_workers=self.threads)
 
-    def run(self, jobs: Iterable[Delayed], total: int, label: str | None) -> list[Any]:
+    def run(self, jobs: Iterable[Delayed], label: str | None) -> list[Any]:
         """All the results, which must be small."""
         graph = Graph()
         wanted = [graph.include(one) for one in jobs]

@@ -89,7 +89,7 @@ def _placed(source: Source, resolution: float) -> Scene:
 def _full_scale(source: Source, workers: Workers) -> float:
     """The value that stands for a probability of 1."""
     tiles = tiles_under(source.footprints(), source.grid.window, READ_SIDE)
-    ranges = workers.run((job(_range, source=source.part(one), window=one) for one in tiles), len(tiles), "reading")
+    ranges = workers.run((job(_range, source=source.part(one), window=one) for one in tiles), "reading")
     least, most = min(low for low, _ in ranges), max(high for _, high in ranges)
     if most <= 1 + _SLACK and least >= -_SLACK:
         return 1

@@ -85,9 +85,7 @@ def _build(runs: Sequence[SceneRun], model: Model, workers: Workers, label: str 
     scaled = scaled_images(model, images, all(run.options.stretch for run in runs), workers)
     records = [run.record(model, image.scaling, note) for run, (image, note) in zip(runs, scaled, strict=True)]
     # On their own: if a worker is lost, dask may run again what others depend on.
-    plans = workers.run(
-        (run.opening(model, record) for run, record in zip(runs, records, strict=True)), len(runs), None
-    )
+    plans = workers.run((run.opening(model, record) for run, record in zip(runs, records, strict=True)), None)
 
     graph, threads, lasts, whole = Graph(), workers.threads, [], []
     halos = Halos(max((plan.tile_bytes for plan in plans), default=0) / 5)

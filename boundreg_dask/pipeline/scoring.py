@@ -190,6 +190,6 @@ def scaled_images(
     radiometry = model.description.radiometry
     if isinstance(radiometry, Normalisation):
         return [(replace(image, scaling=radiometry), None) for image in images]
-    surveys = workers.run((one.survey() for one in images), len(images), None) if stretch else [None] * len(images)
+    surveys = workers.run((one.survey() for one in images), None) if stretch else [None] * len(images)
     rules = [radiometry.scaling_for(one.source.dtype, levels) for one, levels in zip(images, surveys, strict=True)]
     return [(replace(image, scaling=scaling), note) for image, (scaling, note) in zip(images, rules, strict=True)]

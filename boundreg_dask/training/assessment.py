@@ -44,7 +44,7 @@ def assess(
     routes, count = settings.task == "centerlines", -(-2 * MISSES // len(tiles))
     shared = {"tracer": workers.share(tracer), "routes": routes and not tracer, "count": count}
     rows, found = zip(
-        *workers.run((job(_assess, tile=tile, **shared) for tile in tiles), len(tiles), "finding misses"), strict=True
+        *workers.run((job(_assess, tile=tile, **shared) for tile in tiles), "finding misses"), strict=True
     )
     totals = np.sum(rows, axis=0)
     figures = dict(zip(("precision", "recall", "f"), rates(totals[:4]), strict=True))

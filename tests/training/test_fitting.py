@@ -18,7 +18,7 @@ def fitted(monkeypatch, **settings):
     calls, fit = [], fitting.fit_here
 
     def recorded(jobs, plan, workers, tick):
-        calls.append((plan, sum(len(part.folds) for part in workers.run(jobs, len(jobs), None))))
+        calls.append((plan, sum(len(part.folds) for part in workers.run(jobs, None))))
         return fit(jobs, plan, workers, tick)
 
     monkeypatch.setattr(fitting, "fit_here", recorded)

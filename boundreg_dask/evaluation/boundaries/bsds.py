@@ -45,7 +45,7 @@ def evaluate_bsds(
     pairs = _pair(find_maps(root), locate(labels))
     workers.check(pairs[0])
     jobs = (job(_count_image, found=found, truth=truth, levels=levels, tolerance=tolerance) for found, truth in pairs)
-    counts = np.array(workers.run(jobs, len(pairs), "evaluating"))
+    counts = np.array(workers.run(jobs, "evaluating"))
     _, labelled, _, detected = counts.sum(axis=(0, 1))
     if not labelled:
         raise InputError(f"{labels} marks no boundary. Give BSDS .mat files, or rasters with a number for each region.")

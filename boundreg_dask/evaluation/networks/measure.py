@@ -41,7 +41,7 @@ def evaluate_networks(
 
     def measure(planar: bool) -> Any:
         jobs = (job(_measure, networks=one, metric=metric, tolerance=tolerance, planar=planar) for one in networks)
-        return zip(*workers.run(jobs, len(pairs), "evaluating"), strict=True)
+        return zip(*workers.run(jobs, "evaluating"), strict=True)
 
     measured, meetings = measure(planar=False)
     junctions, crossroads, crossings = np.sum(meetings, axis=0)

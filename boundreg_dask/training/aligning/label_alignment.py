@@ -43,7 +43,7 @@ def aligned(
         if displacement:
             moved = moved_labels(labels[at], displacement, window.scale(2)).within(areas[at])
             jobs[at] = job(store_truth, example=example, window=window, labels=moved)
-    redrawn = dict(zip(jobs, workers.run(jobs.values(), len(jobs), None), strict=True))
+    redrawn = dict(zip(jobs, workers.run(jobs.values(), None), strict=True))
     return [redrawn.get(at, own) for at, own in enumerate(counts)], _record(list(lined.values()), found)
 
 
@@ -52,7 +52,7 @@ def _alignments(tiles: Sequence[Tile], model: Model | None, workers: Workers) ->
     count = max(1, int((np.cumsum([tile.window.size for tile in ranked]) <= _TAUGHT).sum()))
     evidence = workers.one(job(_chosen, tiles=ranked[:count], model=model))
     shared = workers.share(evidence) if evidence else None
-    return workers.run((job(_align, tile=tile, evidence=shared) for tile in tiles), len(tiles), "aligning labels")
+    return workers.run((job(_align, tile=tile, evidence=shared) for tile in tiles), "aligning labels")
 
 
 def _chosen(tiles: Sequence[Tile], model: Model | None) -> Evidence | None:

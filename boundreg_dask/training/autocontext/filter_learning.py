@@ -61,15 +61,13 @@ def learn_planes(
             job(_patches, tile=tile, kinds=list(shares), count=count, settings=settings, seed=seed)
             for seed, tile in enumerate(richest)
         )
-        patches = [
-            np.concatenate(parts) for parts in zip(*workers.run(jobs, len(richest), "sampling patches"), strict=True)
-        ]
+        patches = [np.concatenate(parts) for parts in zip(*workers.run(jobs, "sampling patches"), strict=True)]
         jobs = (
             job(learn_bank, patches=own, kind=kind, count=shares[kind], seed=settings.seed)
             for own, kind in zip(patches, shares, strict=True)
         )
         with threadpool_limits(1):  # the products are small, and BLAS threads stall when a core is busy
-            banks, errors = zip(*workers.run(jobs, len(shares), "learning filters"), strict=True)
+            banks, errors = zip(*workers.run(jobs, "learning filters"), strict=True)
         log.info("Separable filters give the learned ones' responses to within %.1f%%.", 100 * max(errors))
         return bank_parts(banks)
 

@@ -67,7 +67,7 @@ def draw_samples(
 def create_score_maps(examples: Iterable[Example], outputs: Sequence[ScoreMap], copies: int, workers: Workers) -> None:
     maps = list(product(outputs, range(copies + 1)))
     jobs = [job(one.create_scores, regions={own.name(copy): own.region(one) for own, copy in maps}) for one in examples]
-    workers.run(jobs, len(jobs), None)
+    workers.run(jobs, None)
 
 
 def store_model_scores(model: Model, tile: SampleTile, output: ScoreMap) -> None:

@@ -81,7 +81,7 @@ class Trainer:
         create_score_maps(self.validator.examples, [output], 0, self.workers)
         tiles = [tile for tile in self._sample_tiles([SINGLE_SCALE], 0) if tile.example in self.validator.examples]
         jobs = (job(store_model_scores, model=shared, tile=tile, output=output) for tile in tiles)
-        self.workers.run(jobs, len(tiles), "scoring the start")
+        self.workers.run(jobs, "scoring the start")
         figures = self.validator.measure_at([output], start.description.lines.threshold)
         log.info("The model to start from: F %.3f on these labels.", figures["f"])
         return figures
@@ -149,7 +149,7 @@ class Trainer:
         if key not in self._counts:
             tiles, shared = self._sample_tiles(layers, 0), workers.share(problem)
             self._counts[key] = np.array(
-                workers.run((job(count_pixels, problem=shared, tile=tile) for tile in tiles), len(tiles), None)
+                workers.run((job(count_pixels, problem=shared, tile=tile) for tile in tiles), None)
             )
         counts = np.repeat(self._counts[key], self.copies + 1, axis=0)
         if isinstance(problem, InteriorProblem):  # its score is a share of a region, so the classes keep their odds
@@ -204,4 +204,4 @@ class Trainer:
         create_score_maps(examples, [one for layer in layers for one in problem.outputs(layer)], copies, self.workers)
         by_fold = [stages[first : first + count][-2:] for first in range(0, len(stages), count)]
         shared = {"problem": self.workers.share(problem), "by_fold": self.workers.share(by_fold)}
-        self.workers.run((job(store_scores, tile=tile, **shared) for tile in tiles), len(tiles), f"{label}: scoring")
+        self.workers.run((job(store_scores, tile=tile, **shared) for tile in tiles), f"{label}: scoring")

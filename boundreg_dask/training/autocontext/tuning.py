@@ -49,7 +49,7 @@ def search_stage(
 ) -> GridSearchCV:
     """`jobs` give each tile's `Samples`. They are split by the labels' own folds, since neighbours are too alike."""
     tiles = workers.keep(jobs, None)
-    described = workers.run((job(_described, samples=tile) for tile in tiles), len(tiles), None)
+    described = workers.run((job(_described, samples=tile) for tile in tiles), None)
     shapes, targets, folds = zip(*described, strict=True)
     check_enough(np.bincount(np.concatenate(folds), minlength=2))
     features = dask.array.concatenate(

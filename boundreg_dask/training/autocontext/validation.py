@@ -88,7 +88,7 @@ class Validator:
 
     def _total_counts(self, scores: Sequence[ScoreMap], thresholds: np.ndarray, label: str | None) -> np.ndarray:
         jobs = [job(_counts, tile=tile, thresholds=thresholds) for tile in self.validation_tiles(scores)]
-        return np.sum(self._workers.run(jobs, len(jobs), label), axis=0)
+        return np.sum(self._workers.run(jobs, label), axis=0)
 
 
 def held_scores(example: Example, scores: Sequence[ScoreMap], held: Window) -> HeldScores:

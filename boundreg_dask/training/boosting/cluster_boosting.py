@@ -33,7 +33,7 @@ def fit_on_cluster(
 ) -> tuple[list[Forest], int]:
     """The forests, and how many workers fitted each. Its fits run side by side if there are teams for them."""
     tiles = cluster.keep(jobs, None)
-    sizes = np.array(cluster.run((job(_fold_sizes, samples=tile) for tile in tiles), len(tiles), None))
+    sizes = np.array(cluster.run((job(_fold_sizes, samples=tile) for tile in tiles), None))
     check_enough(sizes.sum(axis=0))
     cause = None
     for _ in range(ATTEMPTS):

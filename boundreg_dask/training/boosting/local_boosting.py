@@ -134,7 +134,7 @@ def fit_here(
     jobs: Sequence[Delayed], plan: BoostingRound, workers: Workers, tick: Callable[[int], Any]
 ) -> list[Forest]:
     """In this process. No other task runs on these threads meanwhile: they would fight for cores."""
-    parts = workers.run(jobs, len(jobs), None)
+    parts = workers.run(jobs, None)
     check_enough(sum(np.bincount(part.folds, minlength=2) for part in parts))
     return fit_samples(parts, plan, workers.threads, tick)
 

@@ -184,7 +184,7 @@ class TrainingSet:
         scaled, radiometry = self._scaled([image_of(index) for index in used], workers)
         images = dict(zip(used, scaled, strict=True))
         makers = [job(examples[index].create, bands=len(self.bands), people=labels[index].people) for index in used]
-        workers.run(makers, len(makers), None)
+        workers.run(makers, None)
         areas = list(inner_areas(chosen, candidates))
         jobs = (
             job(
@@ -196,7 +196,7 @@ class TrainingSet:
             )
             for (index, window), area in zip(chosen, areas, strict=True)
         )
-        counts = workers.run(jobs, len(chosen), "preparing")
+        counts = workers.run(jobs, "preparing")
         tiles = [Tile(examples[index], window, own) for (index, window), own in zip(chosen, counts, strict=True)]
         alignment = None
         if self.align:
@@ -224,7 +224,7 @@ class TrainingSet:
         if self.settings.normalise:
             rule = Normalisation(light_bands=self.light_bands)
             return [replace(image, scaling=rule) for image in images], rule
-        levels = workers.run((image.survey() for image in images), len(images), "measuring values")
+        levels = workers.run((image.survey() for image in images), "measuring values")
         measured = [(image.source.dtype, found) for image, found in zip(images, levels, strict=True) if found]
         if not measured:
             raise InputError(

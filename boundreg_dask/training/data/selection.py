@@ -48,7 +48,7 @@ def select_tiles(
     for _, members in itertools.groupby(zip(batches, shuffled, strict=True), key=lambda pair: pair[0]):
         batch = [one for _, one in members]
         jobs = [_survey(one, image_of(one.image), labels[one.image]) for one in batch]
-        for one, (ground, has_lines) in zip(batch, workers.run(jobs, len(jobs), None), strict=True):
+        for one, (ground, has_lines) in zip(batch, workers.run(jobs, None), strict=True):
             if ground:
                 (lined if has_lines else bare)[one] = ground
         with_lines = sum(lined.values())

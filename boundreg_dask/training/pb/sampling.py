@@ -70,7 +70,7 @@ class Sampler:
             for number, tile in enumerate(tiles)
         ]
         parts = self.workers.keep(jobs, label)
-        shapes = self.workers.run((job(np.shape, a=part) for part in parts), len(parts), None)
+        shapes = self.workers.run((job(np.shape, a=part) for part in parts), None)
         arrays = [
             dask.array.from_delayed(dask.delayed(part, pure=False), shape, np.float32)
             for part, shape in zip(parts, shapes, strict=True)

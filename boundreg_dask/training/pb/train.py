@@ -67,7 +67,7 @@ def validate_pb(pb: Pb, settings: PbSettings, sampler: Sampler) -> tuple[LineSet
     validator = Validator([tile.prepared for tile in sampler.tiles], settings, workers)
     create_score_maps(validator.examples, [_SCORES], 0, workers)
     tiles, shared = [tile for tile in sampler.tiles if tile.prepared.example in validator.examples], workers.share(pb)
-    workers.run((job(_store_scores, pb=shared, tile=tile) for tile in tiles), len(tiles), "Pb: scoring")
+    workers.run((job(_store_scores, pb=shared, tile=tile) for tile in tiles), "Pb: scoring")
     figures: dict[str, Any] = {"step": "Pb"} | validator.measure([_SCORES], True, "Pb")
     log.info("Pb: F %.3f on the labels set aside.", figures["f"])
     lines = validator.lines.at(figures["threshold"])

@@ -56,7 +56,7 @@ def train_tracer(
         log.info("The labels give too few paths to learn tracing from, so this model's lines are plain crests.")
         return None, None
     jobs = [job(try_points, tile=tile, points=points, forests=forests) for tile in spread(tiles, _TRIAL_TILES)]
-    best, figures = best_point(points, np.sum(workers.run(jobs, len(jobs), "tuning the tracer"), axis=0))
+    best, figures = best_point(points, np.sum(workers.run(jobs, "tuning the tracer"), axis=0))
     traced, crests = figures["traced"], figures["crests"]
     log.info(
         "Tracing: F %.3f and APLS %.3f on the labels set aside, against %.3f and %.3f for plain crests.",
