@@ -125,6 +125,12 @@ def test_lines_are_coloured_and_filtered_with_their_gaps_beside_widths_and_regio
     assert colours() == [False, True, False, False]
     go_to(page, 0, EAST + 150, NORTH - 240)
     assert click_centre(page)["area"] == "16000 m²"
+    assert not page.locator("[name=crossings]").count()  # fields have no flyovers
+
+    del drafts["regions.gpkg"]
+    (tmp_path / "out/report.html").write_bytes(redrawn_report(result, result.record | {"traced": True}, drafts))
+    page.reload()
+    assert page.locator("[name=crossings]").count()
     go_to(page, 0, EAST + 40, NORTH - 20)
     assert click_centre(page)["crossing"] == "true"
 
