@@ -16,7 +16,12 @@ from boundreg_dask.alignment.matching import matching_shifts
 HALO = 320  # base pixels around a tile whose lines shape its displacement
 _OFFSETS = np.arange(-6.0, 7, 2)  # base pixels across a line, at which the score is read
 _TRUST = (4.0, 3.0, 2.0, 1.0)  # for each round, base pixels: a crest this far from the line counts half
-_PENALTIES = (0.001, 0.2, 16.0)  # on the field and on each of its derivatives, in base pixels of line on a clear crest
+_PENALTIES = (
+    0.001,
+    0.1,
+    1.0,
+    40.0,
+)  # on the field and on each of its derivatives, in base pixels of line on a clear crest
 _FAINTEST = 0.03  # of a crest above its sides
 _EVIDENCE = 1.0  # base pixels of line on a clear crest, for a node to have evidence
 _FADING = (2, 4)  # nodes from any evidence, between which the displacement fades to 0
@@ -62,7 +67,7 @@ def _nearest_crests(lines: LinePoints, score: Plane) -> tuple[np.ndarray, np.nda
 
 @lru_cache(maxsize=8)
 def _roughness(rows: int, columns: int, stiffness: float) -> sparse.csr_array:
-    """A thin plate under tension, held lightly at 0."""
+    """Mostly of the third derivatives, so that a steady drift or turn costs little. The field is held lightly at 0."""
 
     def differences(count: int, order: int) -> sparse.csr_array:
         steps = np.diff(np.eye(count), order, axis=0)
@@ -72,7 +77,7 @@ def _roughness(rows: int, columns: int, stiffness: float) -> sparse.csr_array:
         penalty
         * math.comb(order, down)
         * sparse.kron(differences(rows, down), differences(columns, order - down), "csr")
-        for order, penalty in enumerate(np.multiply(_PENALTIES, (1, 1, stiffness)))
+        for order, penalty in enumerate([*_PENALTIES[:2], *np.multiply(_PENALTIES[2:], stiffness)])
         for down in range(order + 1)
     )
     return sparse.kron(sum(terms), sparse.eye_array(2), "csr")
