@@ -6,9 +6,10 @@ import shapely
 from upath import UPath
 
 from boundreg_dask.imagery.images import open_source
+from boundreg_dask.labels.labels import UNLABELLED
 from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.training.data.dataset import TrainingSet
-from tests.support.drawing import surface, write_raster, write_vectors
+from tests.support.drawing import line, paint, surface, write_raster, write_vectors
 from tests.support.results import printed, succeed
 
 QUICK = [part for one in ("stages=1", "trees=15", "samples=6000", "pairs=60", "copies=0") for part in ("--set", one)]
@@ -60,3 +61,15 @@ def test_the_command_aligns_unless_told_not_to_and_says_how_far(countryside, ort
     assert "The labels were off" in told and plain["alignment"] is None
     assert np.allclose(np.median([arrow[3:] for arrow in aligned["alignment"]["arrows"]], axis=0), (-6, 4), atol=1)
     assert aligned["validation"][-1]["f"] > plain["validation"][-1]["f"] + 0.1
+
+
+def test_a_clear_road_that_an_old_layer_lacks_is_not_taught_as_ground(tmp_path):
+    roads = [line((0, y), (500, y + 30)) for y in (60, 440)] + [line((x, 0), (x - 20, 500)) for x in (70, 440)]
+    image = write_raster(tmp_path / "in.tif", paint([*roads, line((250, 75), (250, 455))], (500, 500)))
+    labels = write_vectors(tmp_path / "old.gpkg", off_by(roads, 6, 5))
+    (tile,), *_ = TrainingSet.of([open_source(image)], labels, None, "default", {}, align=True).prepare(
+        UPath(tmp_path / "work"), Workers()
+    )
+    truth = tile.example.read("truth", tile.window.scale(2))[0]
+    assert (truth[120:400, 246:254] == UNLABELLED).all()
+    assert not truth[120:400, 120:220].any()

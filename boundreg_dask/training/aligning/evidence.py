@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
+from scipy import ndimage
 
 from boundreg_dask.alignment.displacement import NONE, Displacement
 from boundreg_dask.alignment.fitting import fit_displacement
@@ -22,6 +23,7 @@ _STIFFNESS = 4  # an appearance is noisier than a model's score
 _BETTER, _FAR_BETTER = 1.2, 1.4  # ratios of how far the lines stand out; fitting to noise alone gains a little
 _SEEN = 0.55  # the share of the lines that a model must see
 _LEAST_LINE = 4000  # base pixels; beside less, a shadow or a hedge may look more like the lines than they do
+_CLEAR, _AROUND = 0.55, 4  # a model's score of a clear line, and the working pixels that belong to one
 _CELL = 48  # base pixels: squares that are used to fit and to check in turn
 _GAIN = 0.12  # of the score along lines, which a displacement must bring to those that it was not fitted to
 
@@ -29,22 +31,31 @@ _GAIN = 0.12  # of the score along lines, which a displacement must bring to tho
 @dataclass(frozen=True, eq=False)
 class Evidence:
     score: Callable[[TileView], Plane]
-    stiffness: float
+    is_model: bool  # and not a learned appearance, which is noisier
     off: bool  # the labels as a whole stand out more once they are moved
-    least_line: float = 0  # base pixels of it that a tile needs, to be moved among labels that are right
 
-    def displacement(self, view: TileView) -> Displacement:
+    def omissions(self, score: Plane, lines: LinePoints) -> np.ndarray:
+        """A layer that is off is old, and lacks some lines. These pixels are around the clear ones among them."""
+        if not (self.off and self.is_model):
+            return np.zeros(score.values.shape, bool)
+        far = np.ones(score.values.shape, bool)
+        pixels = (lines.points[score.window.holds(lines.points[:, ::-1] / 2), ::-1] // 2 - score.window[:2]).astype(int)
+        far[tuple(pixels.T)] = False
+        far = ndimage.minimum_filter(far, 2 * _AROUND + 1)
+        return far & ndimage.maximum_filter(far & (score.values >= _CLEAR), 2 * _AROUND + 1)
+
+    def displacement(self, lines: LinePoints, score: Plane) -> Displacement:
         """Among labels that are right, a tile's move only if that also suits lines which it was not fitted to."""
-        lines, score = view.lines, self.score(view)
-        displacement = fit_displacement(lines, score, self.stiffness)
+        stiffness = 1 if self.is_model else _STIFFNESS
+        displacement = fit_displacement(lines, score, stiffness)
         if self.off or not displacement.vectors.any():
             return displacement
-        if lines.lengths.sum() < self.least_line:
+        if not self.is_model and lines.lengths.sum() < _LEAST_LINE:
             return NONE
         half, gain = (lines.points // _CELL).sum(axis=1) % 2 == 0, 0.0
         for fitted in (half, ~half):
             points = lines.points[~fitted]
-            moved = points + fit_displacement(lines.chosen(fitted), score, self.stiffness).at(points)
+            moved = points + fit_displacement(lines.chosen(fitted), score, stiffness).at(points)
             gain += np.nansum(score.at(moved) - score.at(points))
         return displacement if gain > _GAIN * len(half) else NONE
 
@@ -64,13 +75,13 @@ def choose_evidence(views: Sequence[TileView], model: Model | None) -> Evidence 
             right = _moved_share(drawn, moved) < 0.5
             # A road model must not draw pavements or rails onto the roads beside them.
             if right or Appearance.learn(views, moved).contrast > _BETTER * as_drawn().contrast:
-                return Evidence(partial(_model_score, model), 1, not right)
+                return Evidence(partial(_model_score, model), is_model=True, off=not right)
     # From where they lie, labels that are all off in one way can teach the look of a kerb as well as that of a road.
     own = _settled(views, drawn, as_drawn())
     guessed = _aligned(views, striking_scores(views), _STIFFNESS)
     other = _settled(views, guessed, Appearance.learn(views, guessed))
     best = other if other.contrast > _BETTER * own.contrast else own
-    return Evidence(best.score, _STIFFNESS, best.contrast > _FAR_BETTER * as_drawn().contrast, _LEAST_LINE)
+    return Evidence(best.score, is_model=False, off=best.contrast > _FAR_BETTER * as_drawn().contrast)
 
 
 def _model_score(model: Model, view: TileView) -> Plane:

@@ -8,13 +8,14 @@ import numpy as np
 
 from boundreg_dask.alignment.displacement import NONE, Displacement
 from boundreg_dask.geometry.area import Area
+from boundreg_dask.geometry.windows import Window, crop
 from boundreg_dask.labels.labels import Labels
 from boundreg_dask.model.model import Model
 from boundreg_dask.parallel.workers import Workers, job
 from boundreg_dask.training.aligning.evidence import Evidence, choose_evidence
 from boundreg_dask.training.aligning.moved_labels import moved_labels
 from boundreg_dask.training.aligning.tile_view import TileView
-from boundreg_dask.training.data.examples import PixelCounts, Tile, store_truth
+from boundreg_dask.training.data.examples import Example, PixelCounts, Tile, store_truth
 
 log = logging.getLogger(__name__)
 _HALO = 96  # working pixels
@@ -25,6 +26,7 @@ _ARROWS = 400
 class TileAlignment(NamedTuple):
     displacement: Displacement | None  # None where the labels stay
     arrows: np.ndarray  # rows of x, y, and east and north in metres, spread evenly along the lines
+    omitted: np.ndarray  # packed bits on the working grid: where the labels seem to lack a line
 
 
 def aligned(
@@ -39,12 +41,17 @@ def aligned(
     if not lined:
         return counts, None
     found, jobs = _alignments(list(lined.values()), model, workers), {}
-    for (at, (example, window, _)), (displacement, _) in zip(lined.items(), found, strict=True):
+    for (at, (example, window, _)), (displacement, _, omitted) in zip(lined.items(), found, strict=True):
         if displacement:
             moved = moved_labels(labels[at], displacement, window.scale(2)).within(areas[at])
-            jobs[at] = job(store_truth, example=example, window=window, labels=moved)
+            jobs[at] = job(_redraw, example=example, window=window, labels=moved, omitted=omitted)
     redrawn = dict(zip(jobs, workers.run(jobs.values(), None), strict=True))
     return [redrawn.get(at, own) for at, own in enumerate(counts)], _record(list(lined.values()), found)
+
+
+def _redraw(example: Example, window: Window, labels: Labels, omitted: np.ndarray) -> PixelCounts:
+    unknown = np.unpackbits(omitted, axis=1, count=window.shape[1]).view(bool).repeat(2, axis=0).repeat(2, axis=1)
+    return store_truth(example, window, labels, unknown=unknown)
 
 
 def _alignments(tiles: Sequence[Tile], model: Model | None, workers: Workers) -> list[TileAlignment]:
@@ -61,12 +68,17 @@ def _chosen(tiles: Sequence[Tile], model: Model | None) -> Evidence | None:
 
 def _align(tile: Tile, evidence: Evidence | None) -> TileAlignment:
     view, base = TileView(tile.example, tile.window.grow(_HALO).clip(tile.example.region)), tile.example.base
-    displacement = evidence.displacement(view) if evidence else NONE
+    displacement, omitted = NONE, np.zeros(view.window.shape, bool)
+    if evidence:
+        score = evidence.score(view)
+        displacement = evidence.displacement(view.lines, score)
+        omitted = evidence.omissions(score, view.lines.moved(displacement.at(view.lines.points)))
     points = view.lines.points[tile.window.holds(view.lines.points[:, ::-1] / 2)][::16]
     vectors = displacement.at(points)
     places, spans = base.to_map(points), base.to_map(points + vectors) - base.to_map(points)
     metres = base.metres_between(points, points + vectors) / np.maximum(np.hypot(*spans.T), 1e-30)
-    return TileAlignment(displacement if vectors.any() else None, np.hstack([places, spans * metres[:, None]]))
+    arrows, omitted = np.hstack([places, spans * metres[:, None]]), crop(omitted, view.window, tile.window)
+    return TileAlignment(displacement if vectors.any() else None, arrows, np.packbits(omitted, axis=1))
 
 
 def _record(tiles: Sequence[Tile], found: Sequence[TileAlignment]) -> dict[str, Any]:

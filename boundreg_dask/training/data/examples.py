@@ -125,12 +125,16 @@ def prepare_tile(example: Example, window: Window, image: BaseImage, labels: Lab
     return store_truth(example, window, labels, valid)
 
 
-def store_truth(example: Example, window: Window, labels: Labels, valid: np.ndarray | None = None) -> PixelCounts:
-    """Of a tile whose image is stored."""
+def store_truth(
+    example: Example, window: Window, labels: Labels, valid: np.ndarray | None = None, unknown: np.ndarray | None = None
+) -> PixelCounts:
+    """Of a tile whose image is stored. Its `unknown` base pixels count neither way, unless they are on a line."""
     block, inside = window.scale(2), window.scale(2).clip(labels.extent)
     valid = example.image.read(block)[1] if valid is None else valid
     # Lines stay where the image is masked: they still shape the target beside the mask.
     truths, interior = labels.truths(inside), labels.interior(inside)
+    if unknown is not None:
+        truths[(truths == 0) & unknown[inside.within(block).slices]] = UNLABELLED
     example.write("truth", inside, truths)
     if interior is not None:
         example.write("interior", inside, interior)
