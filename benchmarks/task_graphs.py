@@ -25,6 +25,8 @@ class Planned(Exception):
 class Recorder(Workers):
     """One thread that keeps a run's main graph, with its tasks' times, or else stops before running it."""
 
+    client = True  # the graph must be a cluster's, whose tasks share no memory
+
     def __init__(self, threads, running):
         super().__init__(threads, threads * 2**31)
         self.running, self.seconds = running, {}
