@@ -19,7 +19,7 @@ from boundreg_dask.report.map.page import Backdrop, MapPage, Shown, map_page
 from boundreg_dask.report.map.pictures import BACKGROUND, Picture, crop_pictures
 from boundreg_dask.report.map.places import faint_places, feature_places, in_turn, sight
 from boundreg_dask.report.map.selection import Selection, merged, select
-from boundreg_dask.report.pages import as_image, data_in, picture_url, sentence, with_data
+from boundreg_dask.report.pages import as_image, picture_url, sentence, with_data
 from boundreg_dask.report.preview import Preview
 from boundreg_dask.results.results import Result
 from boundreg_dask.storage.paths import write_whole
@@ -167,4 +167,4 @@ def redrawn_report(result: Result, record: dict[str, Any], drafts: Mapping[str, 
     ground, files = Ground([result]), {name: result.folder / name for name in result.files} | dict(drafts)
     with ExitStack() as stack:
         page = run_page(record, ground.backdrop, open_layers(files, result.grid, stack))
-    return ground.with_crops(page, data_in(ground.page, "crops") or ())
+    return ground.with_crops(page)

@@ -66,7 +66,7 @@ class ServedMap:
             page = update_page(self._updated, ground, layers["roads"])
         else:
             page = run_page(ground.results[0].record, ground.backdrop, layers)
-        return page.html if ground.image else ground.with_crops(page, data_in(ground.page, "crops") or ())
+        return page.html if ground.image else ground.with_crops(page)
 
     def _tile(self, name: str, zoom: int, column: int, row: int) -> bytes:
         grid = self.ground.grid

@@ -11,7 +11,6 @@ from boundreg_dask.report.map.layers import GeoPackageLayer, Layer, geopackage_l
 from boundreg_dask.report.map.page import MapPage, Shown, map_page
 from boundreg_dask.report.map.places import feature_places
 from boundreg_dask.report.map.selection import LOW_SUPPORT, select
-from boundreg_dask.report.pages import data_in
 from boundreg_dask.results.results import find_results
 from boundreg_dask.storage.paths import write_whole
 from boundreg_dask.vectors.styles import STATUSES
@@ -26,7 +25,7 @@ def write_update_report(out: UPath, updated: UPath) -> UPath:
     ground, path = Ground(find_results(out)), update_report_path(updated)
     with ExitStack() as stack:
         page = update_page(updated, ground, updated_layer(updated, ground, stack))
-    write_whole(path, ground.with_crops(page, data_in(ground.page, "crops") or ()))
+    write_whole(path, ground.with_crops(page))
     return path
 
 

@@ -25,7 +25,7 @@ from boundreg_dask.parallel.workers import Workers
 from boundreg_dask.report.map.page import Backdrop, MapPage
 from boundreg_dask.report.map.pictures import BACKGROUND, Picture, Raster
 from boundreg_dask.report.map.sheets import reduction, sheets_over
-from boundreg_dask.report.pages import with_data
+from boundreg_dask.report.pages import data_in, with_data
 from boundreg_dask.results.imagery import find_imagery
 from boundreg_dask.results.results import Result
 from boundreg_dask.storage.paths import locate
@@ -143,11 +143,11 @@ class Ground:
         images, scores = pictures(self.image, BACKGROUND), pictures(self.score, (0, 0, 0))
         return Backdrop(region, [sheet.box for sheet in sheets], images, scores, step)
 
-    def with_crops(self, page: MapPage, otherwise: Sequence[Picture] = ()) -> bytes:
-        """It has the crops `otherwise` if the imagery is gone."""
+    def with_crops(self, page: MapPage) -> bytes:
+        """If the imagery is gone, it has those of the run's own report."""
         if not page.crops:
             return page.html
         if self.image is None:
-            return with_data(page.html, "crops", otherwise)
+            return with_data(page.html, "crops", data_in(self.page, "crops") or ())
         drawn = ((window, self.image.drawn(self.grid.part(window), _OVERVIEW_BUDGET)) for window in page.crops)
         return with_data(page.html, "crops", [Picture.of(window.box, image) for window, image in drawn if image])
