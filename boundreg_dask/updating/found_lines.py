@@ -1,14 +1,12 @@
 """The lines that a run found, in portions that a worker can read by itself."""
 
-import numpy as np
-import pyarrow.parquet
 import pyogrio
 import shapely
 from upath import UPath
 
 from boundreg_dask.results.results import Result
 from boundreg_dask.vectors.geopackage import Table
-from boundreg_dask.vectors.geoparquet import parts_in
+from boundreg_dask.vectors.geoparquet import parts_in, read_part
 from boundreg_dask.vectors.ogr_paths import to_read
 
 _ROWS = 8192
@@ -26,13 +24,9 @@ def portions(result: Result) -> list[tuple[UPath, int]]:
 
 def read_portion(path: UPath, first: int) -> Table:
     if path.suffix == ".parquet":
-        with path.open("rb") as file:
-            rows = pyarrow.parquet.ParquetFile(file).read([*_FIELDS, "geometry"], use_threads=False)
-        table = {name: rows[name].to_numpy() for name in rows.column_names}
-    else:
-        with to_read(path) as local:
-            meta, _, shapes, values = pyogrio.raw.read(
-                local, layer="lines", columns=_FIELDS, skip_features=first, max_features=_ROWS
-            )
-        table = dict(zip(meta["fields"], values, strict=True)) | {"geometry": shapes}
-    return table | {"geometry": shapely.from_wkb(np.asarray(table["geometry"], object))}
+        return read_part(path, [*_FIELDS, "geometry"])
+    with to_read(path) as local:
+        meta, _, shapes, values = pyogrio.raw.read(
+            local, layer="lines", columns=_FIELDS, skip_features=first, max_features=_ROWS
+        )
+    return dict(zip(meta["fields"], values, strict=True)) | {"geometry": shapely.from_wkb(shapes)}
