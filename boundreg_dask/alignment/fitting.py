@@ -16,12 +16,8 @@ from boundreg_dask.alignment.matching import matching_shifts
 HALO = 320  # base pixels around a tile whose lines shape its displacement
 _OFFSETS = np.arange(-6.0, 7, 2)  # base pixels across a line, at which the score is read
 _TRUST = (4.0, 3.0, 2.0, 1.0)  # for each round, base pixels: a crest this far from the line counts half
-_PENALTIES = (
-    0.001,
-    0.1,
-    1.0,
-    40.0,
-)  # on the field and on each of its derivatives, in base pixels of line on a clear crest
+# On the field and on each of its derivatives, in base pixels of line on a clear crest
+_PENALTIES = (0.001, 0.1, 1.0, 40.0)
 _FAINTEST = 0.03  # of a crest above its sides
 _EVIDENCE = 1.0  # base pixels of line on a clear crest, for a node to have evidence
 _FADING = (2, 4)  # nodes from any evidence, between which the displacement fades to 0
